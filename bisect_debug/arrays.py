@@ -1,0 +1,30 @@
+"""What flows along a graph's edges. Importing this does not import numpy."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Array: TypeAlias = "NDArray[Any]"
+Value: TypeAlias = Any  # an Array; a list for an ONNX sequence; None for an empty optional
+Values: TypeAlias = Mapping[str, Value]
+
+
+def size_in_bytes(value: Value) -> int:
+    return sum(map(size_in_bytes, value)) if isinstance(value, list) else int(getattr(value, "nbytes", 0))
+
+
+def is_float(value: Value) -> bool:
+    """Also true for bfloat16 and the 8-bit floats, which numpy files under another kind."""
+    return hasattr(value, "dtype") and "float" in value.dtype.name
+
+
+def type_text(value: Value) -> str:
+    if isinstance(value, list):
+        return f"sequence of {len(value)}"
+    if not hasattr(value, "dtype"):
+        return "none" if value is None else type(value).__name__
+    return f"{'string' if value.dtype.kind in 'OU' else value.dtype.name}[{','.join(map(str, value.shape))}]"

@@ -1,0 +1,1 @@
+"""The comparison that gives the verdict: the untouched model, on each sample."""

@@ -1,0 +1,86 @@
+"""Give a fault's consumers the reference's values, and see what is still wrong."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from ..graph.index import reach
+from ..search.shrink import Nodes
+from .find import Scene
+from .trial import Build, Result, Trial
+
+MAX_HIDDEN = 32  # nodes between a fault and the next tensor that survives conversion
+
+
+def heal(scene: Scene, nodes: Nodes) -> Scene:
+    """The scene without `nodes`. Their operands become outputs, or a fault above them would drop out of sight."""
+    lab, rig = scene.lab, scene.lab.rig
+    rig.progress("checking the model with the reference's values in place")
+    if (patched := _patched(scene, nodes)) is not None:
+        trial = lab.run(patched, rig.tolerance, rig.target.whole)
+        if not trial.result.failure and not trial.result.unknown:
+            return _judged(scene, trial)
+    rest, outputs = _remainder(scene, lab.closed(nodes, scene.trial.build.nodes))
+    if not outputs:
+        return Scene(lab, Trial(Build(rest, rig.limits.whole), Result()), Result())
+    build = lab.build(rest, rig.target.whole, outputs, shield=True)
+    return _judged(scene, lab.run(build, rig.tolerance, rig.target.whole))
+
+
+def _remainder(scene: Scene, removed: Nodes) -> tuple[Nodes, list[str]]:
+    graph, build = scene.lab.graph, scene.trial.build
+    settled = {item.name for item in scene.trial.result.differences if item.agrees} - set(scene.lab.outputs)
+    rest = build.nodes - removed
+    wanted = dict.fromkeys([*(name for name in build.outputs if name not in settled), *graph.entries(removed)])
+    outputs = [name for name in wanted if graph.producer.get(name) in rest]
+    needed = reach(graph.producers(outputs), lambda node: [parent for parent in graph.parents[node] if parent in rest])
+    return frozenset(needed), outputs
+
+
+def _patched(scene: Scene, nodes: Nodes) -> Build | None:
+    """The same converted model with tensors fed from outside, which saves a conversion and changes nothing else."""
+    lab, graph, build, readings = scene.lab, scene.lab.graph, scene.trial.build, scene.readings
+    if not (lab.rig.target.traits.patchable and lab.rig.reference.traits.faithful and scene.trial.actual):
+        return None
+    removed = set(readings.unit(nodes))
+    while hidden := [name for name in graph.exits(removed) if not readings.visible(name) and name not in build.outputs]:
+        more = {node for name in hidden for node in graph.consumers.get(name, ()) if node in build.nodes} - removed
+        if not more:
+            break
+        removed |= more
+        if len(removed) > len(nodes) + MAX_HIDDEN:
+            return None
+    removed = set(readings.unit(removed))
+    extra = frozenset(removed - nodes)
+    if len(extra) > MAX_HIDDEN or (extra and not lab.result(extra, shield=True).passed):
+        return None
+    rest, outputs = _remainder(scene, frozenset(removed))
+    fed = [name for name in graph.entries(rest) if graph.producer.get(name) in removed]
+    hinted = [name for name in outputs if name not in build.outputs or name in build.hinted]
+    for name in (*fed, *hinted):  # reading a tensor also shows the engine how it has to be fed
+        expected, actual = lab.tape.array(name), readings.value(name)
+        if expected is None or actual is None or actual.shape != expected.shape:
+            return None
+    return (
+        replace(
+            build,
+            nodes=rest,
+            feeds={**build.feeds, **{name: lab.tape[name] for name in fed}},
+            outputs={name: build.outputs.get(name, name) for name in outputs},
+            expected={name: lab.tape[name] for name in outputs},
+            hinted=frozenset(hinted),
+        )
+        if outputs
+        else None
+    )
+
+
+def _judged(scene: Scene, trial: Trial) -> Scene:
+    """An operand that differs counts only if the difference would reach an output."""
+    lab, result = scene.lab, trial.result
+    real = replace(result, differences=tuple(item for item in result.differences if item.name in lab.outputs))
+    if real.passed and (names := [item.name for item in result.differences if not item.agrees]):
+        expected, actual = ({name: values[name] for name in names} for values in (trial.build.expected, trial.actual))
+        if not lab.effect(expected, actual).passed:
+            return Scene(lab, trial, result)
+    return Scene(lab, trial, real)

@@ -1,0 +1,89 @@
+"""Find, prove, put the reference's values in place, and go on until nothing is wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from .fault import Fault
+from .find import Finder, Scene
+from .heal import heal
+from .inside import descend
+from .lab import TRIES_TO_CLEAR, Lab
+from .rig import OutOfTime
+from .trial import Trial
+
+
+@dataclass
+class Diagnosis:
+    faults: list[Fault] = field(default_factory=list)
+    complete: bool | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def investigate(lab: Lab, trial: Trial, every: bool, found: Callable[[Fault], None] = lambda _: None) -> Diagnosis:
+    """`found` hears of each fault as soon as it is located. An interrupted search returns what it has."""
+    diagnosis = Diagnosis()
+    lab.rig.suspected = lab.nodes
+    try:
+        _search(lab, trial, every, found, diagnosis)
+    except (KeyboardInterrupt, OutOfTime) as stop:
+        reason = "ran out of time" if isinstance(stop, OutOfTime) else "was interrupted"
+        diagnosis.notes.append(f"The search {reason}.")
+        diagnosis.complete, lab.rig.stopped = None, True
+        if not diagnosis.faults:
+            nodes, proof = frozenset(lab.rig.suspected), f"The search {reason}; these nodes were still suspected."
+            diagnosis.faults.append(Fault(lab, nodes, trial.result.symptoms[0], proof=[proof]))
+    diagnosis.faults.sort(key=lambda fault: fault.order)
+    return diagnosis
+
+
+def _search(lab: Lab, trial: Trial, every: bool, found: Callable[[Fault], None], diagnosis: Diagnosis) -> None:
+    scene, inner_complete = Scene(lab, trial, trial.result), True
+
+    def search_body(inner: Lab, failing: Trial) -> list[Fault]:
+        nonlocal inner_complete
+        part, outer = Diagnosis(), lab.rig.suspected
+        try:
+            _search(inner, failing, every, lambda _: None, part)
+        finally:
+            lab.rig.suspected = outer
+        inner_complete = inner_complete and bool(part.complete)
+        return part.faults
+
+    while True:
+        symptom = scene.symptom
+        fault = Finder(scene).find()
+        faults = descend(fault, search_body)
+        diagnosis.faults = [*diagnosis.faults, *faults] if every else faults
+        for item in faults:
+            found(item)
+        if not fault.nodes or (fault.rounding and fault.proven and fault.trial is None):
+            diagnosis.complete = inner_complete if fault.proven else None
+            return
+        scene = _healed(scene, fault)
+        if scene.wrong.unknown:
+            diagnosis.notes.append(f"The rest of the model could not be checked: {scene.wrong.unknown}.")
+            diagnosis.complete = None
+            return
+        diagnosis.complete = scene.wrong.passed and inner_complete
+        if scene.wrong.passed:
+            for item in faults:
+                item.proven = item.proven or item is fault
+                others = " and of the other findings" if len(diagnosis.faults) > len(faults) else ""
+                what = item.scope[0] if item.scope else "it"
+                item.proof.append(f"With the reference's values in place of {what}{others}, the outputs agree.")
+            return
+        # A fault of another kind, met on the way, is not the answer to what the user saw.
+        if not every and (fault.symptom == symptom or not lab.shows(scene.wrong, symptom)):
+            return
+
+
+def _healed(scene: Scene, fault: Fault) -> Scene:
+    """Where the target varies, one lucky run does not show that the rest is right."""
+    healed = heal(scene, fault.nodes)
+    for _ in range(TRIES_TO_CLEAR // 2 if scene.lab.rig.varies else 0):
+        if healed.wrong.passed:
+            scene.lab.rig.target.whole.stop()
+            healed = heal(scene, fault.nodes)
+    return healed

@@ -1,0 +1,134 @@
+"""From a suspect to the smallest set of nodes that fails alone, for a reason of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+import numpy as np
+
+from ..arrays import Values
+from ..compare import compare
+from ..graph.index import reach
+from ..records import Runs
+from ..search.shrink import Nodes, grow, shrink
+from .fault import Fault
+from .lab import Lab
+from .patterns import looks_like_stray_memory
+from .trial import SHAPE, VALUE, Result, Symptom, Trial
+
+COUNTED_RUNS = 12
+SHARE_THAT_EXPLAINS = 0.25
+QUANTISING_OPS = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear")
+ROUNDED_APART = 0.01  # the share of a quantised tensor that may lie close enough to a step to round either way
+
+
+def examine(lab: Lab, seed: Nodes, symptom: Symptom, within: Container[int], radius: float) -> Fault | None:
+    """Grow `seed` by up to `radius` steps until it fails, then shrink it.
+
+    The result has `rounding` set if its last node only amplifies a harmless difference.
+    """
+    graph = lab.graph
+
+    def neighbours(node: int) -> list[int]:
+        return [other for other in (*graph.parents[node], *graph.children(node)) if other in within]
+
+    for grown in grow(seed, neighbours, radius):
+        nodes = lab.closed(grown, within)
+        lab.rig.progress(f"trying a cut of {len(nodes)}")
+        # A wrong shape turns into wrong values or a failure further on, and wrong values into a shape.
+        related = (SHAPE, VALUE) if symptom.is_wrong_result else (SHAPE,)
+        for shown in dict.fromkeys((symptom, *related)):
+            if lab.shows(lab.result(nodes), shown) and (fault := _settle(lab, nodes, shown, within)):
+                return fault
+    return None
+
+
+def confirm(fault: Fault) -> bool:
+    """Run the cut in a new process: an earlier probe may have left the old one corrupt. Count runs if it varies."""
+    lab, rig = fault.lab, fault.lab.rig
+    with rig.target.fresh() as lane:
+        first = lab.trial(fault.nodes, lane=lane)
+    trials = [first]
+    odd = not first.result.repeats(lab.result(fault.nodes)) or any(map(looks_like_stray_memory, first.actual.values()))
+    if rig.varies or odd:
+        trials += lab.rerun(first.build, rig.blame, COUNTED_RUNS - 1)
+        if not all(trial.result.repeats(first.result) for trial in trials):
+            rig.varies = True
+    failing = [trial for trial in trials if lab.shows(trial.result, fault.symptom)]
+    if not failing:
+        return False
+    if len(trials) > 1 and not all(trial.result.repeats(first.result) for trial in trials):
+        fault.runs = Runs(len(failing), len(trials))
+    fault.trial = next((trial for trial in failing if fault.symptom in trial.result.symptoms), failing[0])
+    fault.symptom = fault.symptom if fault.symptom in fault.trial.result.symptoms else fault.trial.result.symptoms[0]
+    fault.proven = True
+    fault.proof.append("Cut out and fed the reference's values, it fails in a new process too.")
+    if len(fault.nodes) > 1:
+        fault.proof.append("With any one of these nodes left out, it no longer fails that way.")
+    return True
+
+
+def _settle(lab: Lab, nodes: Nodes, symptom: Symptom, within: Container[int]) -> Fault | None:
+    def fails(subset: Nodes, shield: bool = False) -> bool:
+        lab.rig.progress(f"shrinking: {len(subset)} nodes")
+        return lab.shows(lab.result(subset, shield=shield), symptom)
+
+    def fails_in_place(subset: Nodes) -> bool:
+        """Some healthy nodes break only while their result is an output, as it is in a cut."""
+        if set(lab.graph.ends(subset, lab.outputs)) <= set(lab.outputs) or fails(subset, shield=True):
+            return True
+        followed = reach(subset, lambda node: [child for child in lab.graph.children(node) if child in within], 1)
+        return len(followed) > len(subset) and fails(lab.closed(followed, within), shield=True)
+
+    lab.rig.suspected = nodes
+    small = shrink(nodes, fails)
+    if not fails_in_place(small):
+        if not fails(nodes, shield=True):
+            return None
+        small = shrink(nodes, lambda subset: fails(subset) and fails(subset, shield=True))
+    lab.rig.suspected = small
+    return _trace_back(lab, small, symptom, within)
+
+
+def _trace_back(lab: Lab, nodes: Nodes, symptom: Symptom, within: Container[int]) -> Fault | None:
+    """Clear the last node if the reference, fed the target's operands, goes wrong as the target does."""
+    graph, last = lab.graph, max(nodes)
+    fault = Fault(lab, nodes, symptom)
+    if symptom == VALUE and graph.nodes[last].op_type.startswith(QUANTISING_OPS) and _rounded_apart(lab.trial(nodes)):
+        return Fault(lab, frozenset([last]), symptom, rounding="amplified")
+    rest = nodes - {last}
+    operands = [name for name in graph.operands[last] if graph.producer.get(name) in rest]
+    if not operands or symptom.stage in ("convert", "load"):
+        return fault
+    before = lab.trial(rest, operands, shield=True)
+    if not before.actual or all(item.agrees and not item.max_error for item in before.result.differences):
+        return fault
+    ends = graph.ends([last], lab.outputs)
+    replayed = lab.replay(before.actual, ends)
+    if replayed is not None and not _explains(lab, nodes, symptom, replayed):
+        return fault
+    if before.result.passed:
+        innocent = replayed is not None
+        return Fault(lab, frozenset([last]), symptom, rounding="amplified") if innocent else fault
+    for cause in before.result.symptoms:
+        if lab.shows(lab.result(rest), cause):
+            return _settle(lab, rest, cause, within)
+    return fault
+
+
+def _explains(lab: Lab, nodes: Nodes, symptom: Symptom, replayed: Values) -> bool:
+    seen = lab.result(nodes)
+    moved = Result(tuple(compare(name, lab.tape[name], value, lab.rig.blame) for name, value in replayed.items()))
+    return symptom in moved.symptoms and moved.error >= SHARE_THAT_EXPLAINS * seen.error
+
+
+def _rounded_apart(trial: Trial) -> bool:
+    """Whether a quantised result is off by one step in a few places, as any change of rounding makes it."""
+    wrong = [item for item in trial.result.differences if not item.agrees]
+    return bool(wrong) and all(
+        item.status == "value"
+        and np.issubdtype(trial.build.expected[item.name].dtype, np.integer)
+        and item.max_error == 1
+        and item.wrong <= ROUNDED_APART * item.size
+        for item in wrong
+    )

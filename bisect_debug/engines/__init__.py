@@ -1,0 +1,1 @@
+"""Engines behind one protocol, each in worker processes of its own."""

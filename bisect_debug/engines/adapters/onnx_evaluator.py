@@ -1,0 +1,49 @@
+"""The reference evaluator that ships with onnx: slow, and as near to the specification as code gets."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from ...arrays import Values
+from ..base import Engine, Unsupported
+
+
+class OnnxEvaluator(Engine):
+    defaults: ClassVar[Mapping[str, str]] = {"precision": "high", "threads": "1", "device": "cpu"}
+    faithful = True
+
+    def __init__(self, options: Mapping[str, str], printed: Callable[[], str]) -> None:
+        super().__init__(options, printed)
+        for option, only in self.defaults.items():
+            self.choice(option, {only: only})
+        import onnx.reference.ops
+
+        self.onnx = onnx
+
+    def describe(self) -> str:
+        return f"onnx {self.onnx.__version__} reference evaluator"
+
+    def run(self, program: Path, feeds: Values, outputs: Sequence[str]) -> Values:
+        from ...graph.index import Graph
+
+        model = self.onnx.load(program)
+        graph = Graph(model)  # the evaluator takes nodes in the order given
+        constants = [node for node in graph.constants.values() if isinstance(node, self.onnx.NodeProto)]
+        model.graph.CopyFrom(
+            self.onnx.helper.make_graph(
+                [*constants, *graph.nodes], "sorted", model.graph.input, model.graph.output, model.graph.initializer
+            )
+        )
+        try:
+            evaluator = self.onnx.reference.ReferenceEvaluator(model)
+        except NotImplementedError as error:
+            print(str(error).split(", known")[0])
+            raise Unsupported(re.findall(r"(?:operator|Node type) '(\w+)'", str(error))[:1]) from None
+        with np.errstate(all="ignore"):
+            results = evaluator.run(list(outputs), dict(feeds))
+        return {n: np.asarray(v) if isinstance(v, np.generic) else v for n, v in zip(outputs, results, strict=True)}

@@ -1,0 +1,1 @@
+"""Loading, indexing and cutting ONNX graphs. Knows no engine."""

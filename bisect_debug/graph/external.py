@@ -1,0 +1,81 @@
+"""Weights that lie outside the model file."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnx import ModelProto, TensorProto, helper
+
+from ..errors import CannotCheck
+from . import walk
+
+CHUNK = 16 << 20
+ALIGNMENT = 4096  # lets an engine map a tensor instead of copying it
+
+
+@dataclass(frozen=True)
+class Span:
+    location: str
+    offset: int
+    length: int
+
+
+def spans(model: ModelProto) -> list[tuple[TensorProto, Span]]:
+    found = []
+    for tensor in walk.all_tensors(model):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            try:
+                length = int(entries.get("length") or stored_bytes(tensor))
+                found.append((tensor, Span(entries["location"], int(entries.get("offset") or 0), length)))
+            except (KeyError, ValueError):
+                raise CannotCheck(f"The external data entry of {tensor.name!r} is damaged. Export it again.") from None
+    return found
+
+
+def stored_bytes(tensor: TensorProto) -> int:
+    kind = TensorProto.DataType.Name(tensor.data_type)
+    packed = 2 if kind.endswith("INT2") else 4 if kind.endswith("INT4") or kind.startswith("FLOAT4") else 0
+    bits = packed or 8 * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    return math.ceil(math.prod(tensor.dims) * bits / 8)
+
+
+def verify(model: ModelProto, path: Path) -> None:
+    """MNN converts missing or short data to wrong weights without a word, so this comes first."""
+    # The Hugging Face cache links both the model and its data into one other folder.
+    homes = (path.absolute().parent.resolve(), path.resolve().parent)
+    for tensor, span in spans(model):
+        file = path.parent / span.location
+        if Path(span.location).is_absolute() or not any(file.resolve().is_relative_to(home) for home in homes):
+            raise CannotCheck(
+                f"The external data of {tensor.name!r} points outside the model's folder: {span.location!r}. "
+                "Save the model again with its data beside it."
+            )
+        if not file.is_file():
+            raise CannotCheck(f"The external data file {file} is missing. Put it beside the model.")
+        needed, size = span.offset + max(span.length, stored_bytes(tensor)), file.stat().st_size
+        if size < needed or span.offset < 0:
+            raise CannotCheck(
+                f"The external data file {file} is short: {size} bytes, and {tensor.name!r} needs {needed}. "
+                "Download it again (`git lfs pull` if it is a Git LFS pointer)."
+            )
+
+
+def save(model: ModelProto, folder: Path | None, path: Path) -> None:
+    """Write `model` with a copy of just the external data that it uses. Points its tensors at that copy."""
+    if tensors := spans(model):
+        assert folder is not None
+        data = path.with_name(path.name + ".data")
+        with data.open("wb") as copy:
+            for tensor, span in tensors:
+                copy.write(bytes(-copy.tell() % ALIGNMENT))
+                del tensor.external_data[:]
+                for key, value in (("location", data.name), ("offset", copy.tell()), ("length", span.length)):
+                    tensor.external_data.add(key=key, value=str(value))
+                with (folder / span.location).open("rb") as source:
+                    source.seek(span.offset)
+                    for start in range(0, span.length, CHUNK):
+                        copy.write(source.read(min(CHUNK, span.length - start)))
+    path.write_bytes(model.SerializeToString())

@@ -1,0 +1,174 @@
+"""A model's top-level graph, with its nodes numbered in topological order."""
+
+from __future__ import annotations
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from onnx import ModelProto, NodeProto, SparseTensorProto, TensorProto, helper, numpy_helper
+
+from ..arrays import Array
+from ..errors import CannotCheck
+from . import walk
+
+RANDOM_OPS = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+Constant = TensorProto | SparseTensorProto | NodeProto
+
+
+class Graph:
+    """Read-only. Constant nodes count as constants, not as nodes, unless one is an output itself."""
+
+    def __init__(self, model: ModelProto, folder: Path | None = None) -> None:
+        self.model = model
+        self.folder = folder  # where external data lies
+        graph = model.graph
+        self.outputs = [value.name for value in graph.output]
+        self.constants: dict[str, Constant] = {tensor.name: tensor for tensor in graph.initializer}
+        self.constants.update((tensor.values.name, tensor) for tensor in graph.sparse_initializer)
+        self.inputs = {value.name: value for value in graph.input if value.name not in self.constants}
+        nodes, outputs = [], set(self.outputs)
+        for node in graph.node:
+            if node.op_type == "Constant" and len(node.output) == 1 and node.output[0] not in outputs:
+                self.constants[node.output[0]] = node
+            else:
+                nodes.append(node)
+        operands = [walk.operands(node) for node in nodes]
+        order = _topological_order(nodes, operands, self.constants.keys() | self.inputs.keys())
+        self.nodes = [nodes[i] for i in order]
+        self.operands = [operands[i] for i in order]
+        self.results = [tuple(name for name in node.output if name) for node in self.nodes]
+        self.producer = {name: i for i, names in enumerate(self.results) for name in names}
+        self.consumers: dict[str, list[int]] = defaultdict(list)
+        for i, names in enumerate(self.operands):
+            for name in names:
+                self.consumers[name].append(i)
+        self.parents = [self.producers(names) for names in self.operands]
+        self.used = outputs | self.consumers.keys()
+
+    def producers(self, names: Iterable[str]) -> list[int]:
+        return list(dict.fromkeys(self.producer[name] for name in names if name in self.producer))
+
+    def children(self, node: int) -> list[int]:
+        return [child for name in self.results[node] for child in self.consumers.get(name, ())]
+
+    def upstream(self, names: Iterable[str], given: Container[str] = ()) -> set[int]:
+        """The nodes needed to compute `names` from the inputs and the `given` tensors."""
+
+        def needed(wanted: Iterable[str]) -> list[int]:
+            return self.producers(name for name in wanted if name not in given)
+
+        return reach(needed(names), lambda node: needed(self.operands[node]))
+
+    def downstream(self, names: Iterable[str]) -> set[int]:
+        return reach([node for name in names for node in self.consumers.get(name, ())], self.children)
+
+    def entries(self, nodes: Collection[int]) -> list[str]:
+        """What the nodes read and do not make themselves, constants aside."""
+        made = {name for node in nodes for name in self.results[node]}
+        read = dict.fromkeys(name for node in sorted(nodes) for name in self.operands[node])
+        return [name for name in read if name not in made and name not in self.constants]
+
+    def exits(self, nodes: Collection[int]) -> list[str]:
+        """What the nodes make for the rest of the model."""
+        inside = set(nodes)
+        made = (name for node in sorted(inside) for name in self.results[node])
+        return [name for name in made if name in self.outputs or not inside.issuperset(self.consumers.get(name, ()))]
+
+    def ends(self, nodes: Collection[int], outputs: Container[str]) -> list[str]:
+        """The outputs of a cut: what no node of it reads, and the `outputs` that it makes.
+
+        A tensor that is read inside stays hidden, because exposing it would change how the nodes fuse.
+        """
+        read = {name for node in nodes for name in self.operands[node]}
+        ends: list[str] = []
+        for node in sorted(nodes):
+            live = [name for name in self.results[node] if name in self.used or name in outputs]
+            ends += [name for name in live or self.results[node][:1] if name in outputs or name not in read]
+        return ends
+
+    def constant(self, name: str) -> Array | None:
+        return constant_value(self.constants[name], self.folder) if name in self.constants else None
+
+    @cached_property
+    def opset(self) -> int:
+        return next((item.version for item in self.model.opset_import if item.domain in ("", "ai.onnx")), 0)
+
+    @cached_property
+    def static(self) -> set[str]:
+        """The computed tensors that no input reaches."""
+        random = [name for node in self.nodes if node.op_type in RANDOM_OPS for name in node.output]
+        varying = self.downstream([*self.inputs, *random])
+        return {name for name, node in self.producer.items() if node not in varying} - set(random)
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """Each node's name; where that is missing or shared, a label with the output to search for in Netron."""
+        count = Counter(node.name for node in self.model.graph.node)
+        return [
+            node.name if node.name and count[node.name] == 1 else f"{node.name or node.op_type} -> {''.join(made[:1])}"
+            for node, made in zip(self.nodes, self.results, strict=True)
+        ]
+
+
+def constant_value(source: Constant, folder: Path | None) -> Array | None:
+    """None for a sparse tensor or a list of strings."""
+    if isinstance(source, NodeProto):
+        item = source.attribute[0]
+        source = helper.get_attribute_value(item)
+        if item.name in ("value_int", "value_ints", "value_float", "value_floats"):
+            return np.array(source, np.int64 if "int" in item.name else np.float32)
+    if not isinstance(source, TensorProto):
+        return None
+    if source.data_location == TensorProto.EXTERNAL:  # to_array would load the data into the model itself
+        source = TensorProto.FromString(source.SerializeToString())
+    return numpy_helper.to_array(source, str(folder or ""))
+
+
+def reach(start: Iterable[int], step: Callable[[int], Iterable[int]], radius: float = float("inf")) -> set[int]:
+    """`start`, and all that lies within `radius` steps of it."""
+    seen = set(start)
+    front = seen.copy()
+    while front and radius > 0:
+        front = {other for node in front for other in step(node) if other not in seen}
+        seen |= front
+        radius -= 1
+    return seen
+
+
+def _topological_order(nodes: Sequence[NodeProto], operands: Sequence[Sequence[str]], given: set[str]) -> list[int]:
+    """The file's own order wherever that is valid."""
+    producer = {name: i for i, node in enumerate(nodes) for name in node.output if name}
+    children: list[list[int]] = [[] for _ in nodes]
+    waiting = [0] * len(nodes)
+    for i, names in enumerate(operands):
+        for name in names:
+            if name in producer:
+                children[producer[name]].append(i)
+                waiting[i] += 1
+            elif name not in given:
+                raise CannotCheck(
+                    f"Node {nodes[i].name or nodes[i].op_type!r} reads {name!r}, which nothing in the model makes. "
+                    "Export the model again."
+                )
+    ready = [i for i, count in enumerate(waiting) if not count]
+    order = []
+    while ready:
+        order.append(heapq.heappop(ready))
+        for child in children[order[-1]]:
+            waiting[child] -= 1
+            if not waiting[child]:
+                heapq.heappush(ready, child)
+    if len(order) < len(nodes):
+        stuck, seen = next(i for i, count in enumerate(waiting) if count), set()
+        while stuck not in seen:  # walk up until the walk meets itself, so that the node named is on the cycle
+            seen.add(stuck)
+            stuck = next(producer[name] for name in operands[stuck] if name in producer and waiting[producer[name]])
+        name = nodes[stuck].name or nodes[stuck].op_type
+        raise CannotCheck(f"The graph has a cycle through node {name!r}, so no engine can run it. Export it again.")
+    return order

@@ -1,0 +1,65 @@
+"""Reading a model file, and refusing one that would give a wrong diagnosis."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from google.protobuf.message import DecodeError, EncodeError
+from onnx import ModelProto
+
+from ..errors import CannotCheck
+from . import external, walk
+from .index import Graph
+
+MAX_FILE_BYTES = 2**31 - 1  # protobuf's limit; larger models keep their weights as external data
+MAX_NESTING = 24  # real models nest three or four bodies; protobuf itself gives up at about 32
+
+
+def load(path: Path) -> Graph:
+    """External data stays on disk."""
+    model = _parse(path)
+    if walk.nesting(model.graph.node) > MAX_NESTING:
+        raise CannotCheck(f"{path} nests bodies more than {MAX_NESTING} deep, which is the limit. Flatten some.")
+    external.verify(model, path)
+    graph = Graph(model, path.absolute().parent)
+    if not graph.outputs:
+        raise CannotCheck(f"{path} declares no output, so there is nothing to compare. Export it again.")
+    return graph
+
+
+def save_in_memory_model(model: ModelProto, path: Path) -> Path:
+    if external.spans(model):
+        raise CannotCheck("This ModelProto refers to external data and has no folder. Pass the model's path instead.")
+    try:
+        path.write_bytes(model.SerializeToString())
+    except (EncodeError, ValueError):
+        raise CannotCheck("This ModelProto is over 2 GB. Save it with external data and pass its path.") from None
+    return path
+
+
+def _parse(path: Path) -> ModelProto:
+    try:
+        size = path.stat().st_size
+        if not path.is_file():
+            raise CannotCheck(f"{path} is not a file. Give an .onnx file, or use `triage` for a folder.")
+        if size > MAX_FILE_BYTES:
+            raise CannotCheck(f"{path} is over 2 GB, the limit of one ONNX file. Save it with external data.")
+        data = path.read_bytes()
+    except OSError as error:
+        raise CannotCheck(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if not data:
+        raise CannotCheck(f"{path} is empty. Download or export it again.")
+    if data.startswith(b"version https://git-lfs"):
+        raise CannotCheck(f"{path} is a Git LFS pointer, not the model. Fetch it with `git lfs pull`.")
+    try:
+        model = ModelProto.FromString(data)
+    except DecodeError:
+        model = ModelProto()
+    if not model.HasField("graph") or not model.opset_import:
+        if data[0] == 0x08:  # every exporter writes ir_version first
+            raise CannotCheck(
+                f"{path} starts like an ONNX model but is truncated or damaged, or nests bodies more than "
+                f"{MAX_NESTING} deep. Download or export it again."
+            )
+        raise CannotCheck(f"{path} is not an ONNX model. Give the .onnx file that the exporter wrote.")
+    return model

@@ -1,0 +1,1 @@
+"""Reading the inputs a user has, and generating the rest."""

@@ -1,0 +1,180 @@
+"""The frozen records that a run returns. docs/formats.md describes their JSON form."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Verdict = Literal["match", "diverged", "error"]
+Kind = Literal["value", "shape", "crash", "timeout", "unsupported", "precision", "amplified"]
+EXIT_STATUS: dict[Verdict, int] = {"match": 0, "diverged": 1, "error": 2}
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One tensor, compared. `score` is the worst error over what it is allowed, so above 1 is wrong."""
+
+    name: str
+    status: Literal["agrees", "value", "shape"]
+    expected_type: str
+    actual_type: str
+    score: float = 0.0
+    max_error: float = 0.0
+    relative_error: float = 0.0
+    wrong: int = 0
+    size: int = 0
+    worst_index: tuple[int, ...] = ()
+    worst_expected: str = ""
+    worst_actual: str = ""
+
+    @property
+    def agrees(self) -> bool:
+        return self.status == "agrees"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An engine gave no result. `message` is its own."""
+
+    kind: Literal["crash", "timeout", "unsupported"]
+    stage: str  # convert, load or run
+    message: str = ""
+    signal: str = ""
+    op_types: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class NodeDetail:
+    label: str
+    op_type: str
+    attributes: dict[str, str]
+    inputs: tuple[tuple[str, str], ...]  # name and type
+    outputs: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class Runs:
+    wrong: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """Nodes whose own error, carried forward alone, moves the output by `final_error` of its scale."""
+
+    nodes: tuple[str, ...]
+    op_types: tuple[str, ...]
+    added_error: float
+    final_error: float
+
+
+@dataclass(frozen=True)
+class Opinion:
+    """What onnx's reference evaluator makes of a finding."""
+
+    blames: Literal["target", "reference", "neither", "unknown"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    nodes: tuple[str, ...]
+    op_types: tuple[str, ...]
+    scope: tuple[str, ...] = ()
+    proven: bool = False
+    proof: tuple[str, ...] = ()  # what was shown; where not proven, also why not
+    route: tuple[str, ...] = ()  # for each entry of `scope`: the branch, iteration or function
+    details: tuple[NodeDetail, ...] = ()
+    difference: Difference | None = None
+    failure: Failure | None = None
+    pattern: str = ""
+    runs: Runs | None = None
+    opinion: Opinion | None = None
+    contributions: tuple[Contribution, ...] = ()
+    reference_nodes: tuple[str, ...] = ()  # with --against: the nodes of the other model
+    switch: str = ""  # a converter command that cures it
+
+    @property
+    def cause(self) -> str:
+        """Equal for repeats of one fault, in one model or many."""
+        ops = sorted(set(self.op_types)) if self.kind == "unsupported" else sorted(self.op_types)
+        return f"{self.kind}: {' + '.join(ops) or 'not located'}"
+
+
+@dataclass(frozen=True)
+class Probe:
+    node: str
+    position: int
+    outcome: str
+    method: str  # read or cut
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A row of the layer table. Errors are shares of the tensor's scale; None where it cannot be seen."""
+
+    position: int
+    tensor: str
+    node: str
+    op_type: str
+    type: str
+    status: str
+    carried_error: float | None = None
+    added_error: float | None = None
+    max_error: float | None = None
+    relative_error: float | None = None
+    cosine: float | None = None
+    sqnr_db: float | None = None
+    reference_nans: int | None = None
+    target_nans: int | None = None
+
+
+@dataclass(frozen=True)
+class InputUsed:
+    name: str
+    type: str
+    origin: str
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    folder: str
+    nodes: tuple[str, ...]
+    verified: bool
+    model_bytes: int
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Repair:
+    written: str | None  # the repaired file, only if every check held
+    changes: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()
+    remaining: tuple[str, ...] = ()
+    run_time_ratio: float | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    verdict: Verdict
+    model: str
+    reference: str = ""
+    target: str = ""
+    error: str = ""
+    inputs: tuple[InputUsed, ...] = ()
+    tensors: tuple[Difference, ...] = ()
+    failure: Failure | None = None
+    runs: Runs | None = None
+    findings: tuple[Finding, ...] = ()
+    complete: bool | None = None  # whether the findings explain everything; None if not known
+    notes: tuple[str, ...] = ()
+    probes: tuple[Probe, ...] = field(default=(), repr=False)
+    layers: tuple[Layer, ...] = field(default=(), repr=False)
+    reproducers: tuple[Reproducer, ...] = ()
+    repair: Repair | None = None
+    seconds: float = 0.0
+
+    @property
+    def exit_status(self) -> int:
+        return EXIT_STATUS[self.verdict]

@@ -1,0 +1,164 @@
+"""The sentences that every format shares."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+from ..records import Difference, Failure, Finding, Report
+
+# Scripts written for MNN's testMNNFromOnnx.py search the output for these.
+SUCCESS, ERROR, FIRST_NODE = "TEST_SUCCESS", "TESTERROR", "First Error Node is :"
+_MARKERS = re.compile("|".join((SUCCESS, ERROR, FIRST_NODE.removesuffix(" :"))))
+
+KINDS = {
+    "value": "Wrong values",
+    "shape": "Wrong shape",
+    "crash": "Crash",
+    "timeout": "Hang",
+    "unsupported": "Unsupported op",
+    "precision": "Precision loss, not a bug",
+    "amplified": "Amplified rounding, not a bug",
+}
+STAGES = {"convert": "while converting", "load": "while loading", "run": "while running"}
+
+
+def inert(text: str) -> str:
+    """One line that a terminal only shows, and in which no script finds a marker."""
+    shown = text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return _MARKERS.sub(lambda match: match[0].lower(), shown)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listing(items: Sequence[str], most: int = 6) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def share(value: float | None) -> str:
+    if value is None:
+        return ""
+    return (
+        "unbounded"
+        if math.isinf(value)
+        else f"{value:.0%}"
+        if value >= 0.1
+        else f"{value:.1%}"
+        if value >= 0.01
+        else f"{value:.1e}"
+    )
+
+
+def difference(item: Difference) -> str:
+    if item.status == "shape":
+        return f"expected {item.expected_type}, got {item.actual_type}"
+    if not item.max_error:
+        return "identical" if item.agrees else f"expected {item.expected_type}, got {item.actual_type}"
+    size = f"max error {item.max_error:.3g}" + (
+        f", {share(item.relative_error)} of its scale" if math.isfinite(item.relative_error) else ""
+    )
+    return size if item.agrees else f"{size}; {item.wrong:,} of {item.size:,} elements wrong"
+
+
+def worst(item: Difference) -> str:
+    return f"at {list(item.worst_index)}: reference {item.worst_expected}, target {item.worst_actual}"
+
+
+def failure(item: Failure) -> str:
+    if item.kind == "unsupported":
+        return f"does not support {listing(item.op_types) or 'an op'}"
+    what = "hangs" if item.kind == "timeout" else f"dies of {item.signal}" if item.signal else "fails"
+    return f"{what} {STAGES.get(item.stage, '')}"
+
+
+def ops(finding: Finding) -> str:
+    return (
+        listing(sorted(set(finding.op_types)))
+        if finding.kind == "unsupported" or len(finding.nodes) > 12
+        else " + ".join(finding.op_types)
+    )
+
+
+def title(finding: Finding) -> str:
+    where = f": {ops(finding)}" if finding.nodes else ", not located"
+    return f"{KINDS[finding.kind]}{where}{'' if finding.proven or not finding.nodes else ' (not proven)'}"
+
+
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Repeats of one fault together, in order of first appearance."""
+    groups: dict[tuple[str, bool], list[Finding]] = {}
+    for finding in findings:
+        groups.setdefault((finding.cause, finding.proven), []).append(finding)
+    return list(groups.values())
+
+
+def headline(report: Report) -> str:
+    """The verdict in a sentence."""
+    target, reference = (engine.split(" (")[0] for engine in (report.target, report.reference))
+    if report.verdict == "error":
+        return f"Cannot tell. {report.error}"
+    if report.verdict == "match":
+        return f"{target} agrees with {reference} on {count(len(report.tensors), 'tensor')}."
+    groups = grouped(report.findings)
+    first = groups[0][0] if groups else None
+    if first is None or not first.nodes or not first.proven:
+        wrong = sum(not item.agrees for item in report.tensors)
+        what = (
+            failure(report.failure)
+            if report.failure
+            else f"differs from {reference} on {wrong} of {count(len(report.tensors), 'tensor')}"
+        )
+        return f"{target} {what}." + (" The cause could not be proven." if first else "")
+    place = f"{ops(first)} ({listing(first.nodes, 2)})"
+    if first.kind == "precision":
+        sentence = f"{target} differs from {reference} by small errors that add up, most from {place}"
+    elif first.kind == "amplified":
+        sentence = f"{target} differs from {reference} because {place} amplifies harmless rounding"
+    elif first.kind == "unsupported":
+        sentence = f"{target} does not support {place}"
+    elif first.failure:
+        sentence = f"{target} {failure(first.failure)} {place}"
+    elif first.reference_nodes or (
+        first.opinion and first.opinion.blames != "target" and first.opinion.blames != "unknown"
+    ):
+        sentence = f"{target} differs from {reference} at {place}"
+    else:
+        sentence = f"{target} computes {'a wrong shape' if first.kind == 'shape' else 'wrong values'} in {place}"
+    return sentence + (f", and has {count(len(groups) - 1, 'other fault')}." if len(groups) > 1 else ".")
+
+
+def completeness(report: Report) -> str:
+    if not report.findings or report.complete is None:
+        return ""
+    if report.complete:
+        return f"{'This explains' if len(report.findings) == 1 else 'These explain'} everything that differs."
+    return "This does not explain everything: there is a further fault. Run again with --all."
+
+
+def facts(finding: Finding) -> list[tuple[str, str]]:
+    """What is known of a finding, under short headings."""
+    rows = [("inside", f"{node}, {route}") for node, route in zip(finding.scope, finding.route, strict=False)]
+    if finding.reference_nodes:
+        rows.append(("against", listing(finding.reference_nodes, 12)))
+    if item := finding.difference:
+        rows.append(("error", difference(item)))
+        rows += [("worst", worst(item))] * bool(item.wrong)
+    if finding.failure:
+        rows.append(("target", failure(finding.failure)))
+        rows += [("it says", line) for line in finding.failure.message.splitlines()]
+    rows += [("pattern", finding.pattern)] * bool(finding.pattern)
+    if finding.runs:
+        rows.append(("flaky", f"wrong in {finding.runs.wrong} of {finding.runs.total} runs"))
+    rows += [
+        (
+            "sources",
+            f"{share(item.final_error)} at the output from {' + '.join(item.op_types[:8])} ({listing(item.nodes, 1)})",
+        )
+        for item in finding.contributions
+    ]
+    rows += [("proof" if finding.proven else "unproven", line) for line in finding.proof]
+    rows += [("opinion", finding.opinion.text)] if finding.opinion else []
+    return rows + [("cure", finding.switch)] * bool(finding.switch)

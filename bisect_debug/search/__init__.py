@@ -1,0 +1,1 @@
+"""Bisecting and shrinking: pure, over a probe that is handed in."""

@@ -48,6 +48,7 @@ class Finder:
 
     def find(self) -> Fault:
         varied = self.rig.varies
+        self.rig.corrupts = self.scene.wrong.corrupts
         if fault := self._unsupported() or self._by_reading():
             return fault
         if self.errors and not self.unexplained and (varied or not self._varies()) and (fault := self._rounding()):
@@ -104,26 +105,26 @@ class Finder:
 
     def _survey(self, readings: Readings) -> Fault | None:
         """Judge each tensor against its operands as the target has them, so that noise hides no fault."""
+        graph = self.lab.graph
         readings.distrusted.clear()
-        self.errors, self.unexplained = rounding.measure(readings), []
-        wrong = [name for name, item in self.errors.items() if item.added and not item.added.agrees]
-        for name in wrong[:SURVEY_SUSPECTS]:
-            unit = readings.unit([self.lab.graph.producer[name]])
-            fault = examine(self.lab, unit, self.symptom, self.nodes, 1 if self.rig.varies else 3)
-            if fault is None:
-                self.unexplained.append(name)
-            elif accepted := self._accepted(fault):
-                return accepted
-        self.unexplained += wrong[SURVEY_SUSPECTS:]
-        if self.unexplained:  # a name with another meaning looks wrong, but its consumers then look wrong too
-            readings.distrusted.update(set(self.unexplained[::2]) - set(self.lab.outputs))
-            again = rounding.measure(readings)
-            if all(item.added is None or item.added.agrees for item in again.values()):
-                self.errors, self.unexplained = again, []
-            else:
-                readings.distrusted.clear()
-        if any(item.added is None for item in self.errors.values()):
-            self.errors = {}
+        for _ in range(MISLEADING_READINGS):
+            errors = rounding.measure(readings)
+            wrong = [name for name, item in errors.items() if item.added and not item.added.agrees]
+            units = {name: readings.unit([graph.producer[name]]) for name in wrong}
+            # A name that survives with another meaning looks wrong, and so do the tensors made from it.
+            doubtful = {entry for unit in units.values() for entry in graph.entries(unit)}.intersection(wrong)
+            self.unexplained = wrong[SURVEY_SUSPECTS:]
+            for name in wrong[:SURVEY_SUSPECTS]:
+                fault = examine(self.lab, units[name], self.symptom, self.nodes, 1 if self.rig.varies else 3)
+                if fault is None:
+                    self.unexplained.append(name)
+                elif accepted := self._accepted(fault):
+                    return accepted
+            doubtful = doubtful.intersection(self.unexplained).difference(self.lab.outputs)
+            if not doubtful:
+                break
+            readings.distrusted |= doubtful
+        self.errors = errors if all(item.added for item in errors.values()) else {}
         return None
 
     def _rounding(self) -> Fault | None:
@@ -190,7 +191,9 @@ class Finder:
     def _in_place(self) -> Fault | None:
         """For a fault that no new conversion shows, such as one in a file that was converted elsewhere."""
         lab, readings, build = self.lab, self.scene.readings, self.scene.trial.build
-        for name in self.unexplained[:SURVEY_SUSPECTS] if self.rig.target.traits.patchable else []:
+        if not self.rig.target.traits.patchable or not self.lab.result(self.nodes).passed:
+            return None
+        for name in self.unexplained[:SURVEY_SUSPECTS]:
             unit = readings.unit([lab.graph.producer[name]])
             operands = {entry: lab.tape[entry] for entry in lab.graph.entries(unit) if readings.raw(entry) is not None}
             alone = replace(

@@ -18,8 +18,12 @@ def heal(scene: Scene, nodes: Nodes) -> Scene:
     rig.progress("checking the model with the reference's values in place")
     if (patched := _patched(scene, nodes)) is not None:
         trial = lab.run(patched, rig.tolerance, rig.target.whole)
-        if not trial.result.failure and not trial.result.unknown:
-            return _judged(scene, trial)
+        healed = _judged(scene, trial)
+        # Outputs that agree speak for themselves. If they differ, a name may have had another meaning.
+        fed = patched.feeds.keys() - scene.trial.build.feeds.keys()
+        outputs_differ = any(not item.agrees and item.name in lab.outputs for item in healed.wrong.differences)
+        if healed.wrong.passed or (outputs_differ and all(map(scene.readings.means_the_same, fed))):
+            return healed
     rest, outputs = _remainder(scene, lab.closed(nodes, scene.trial.build.nodes))
     if not outputs:
         return Scene(lab, Trial(Build(rest, rig.limits.whole), Result()), Result())
@@ -43,7 +47,7 @@ def _patched(scene: Scene, nodes: Nodes) -> Build | None:
     if not (lab.rig.target.traits.patchable and lab.rig.reference.traits.faithful and scene.trial.actual):
         return None
     removed = set(readings.unit(nodes))
-    while hidden := [name for name in graph.exits(removed) if not readings.visible(name) and name not in build.outputs]:
+    while hidden := [name for name in graph.exits(removed) if readings.raw(name) is None and name not in build.outputs]:
         more = {node for name in hidden for node in graph.consumers.get(name, ()) if node in build.nodes} - removed
         if not more:
             break

@@ -11,7 +11,7 @@ from .heal import heal
 from .inside import descend
 from .lab import TRIES_TO_CLEAR, Lab
 from .rig import OutOfTime
-from .trial import Trial
+from .trial import Result, Trial
 
 
 @dataclass
@@ -62,8 +62,11 @@ def _search(lab: Lab, trial: Trial, every: bool, found: Callable[[Fault], None],
             diagnosis.complete = inner_complete if fault.proven else None
             return
         scene = _healed(scene, fault)
-        if scene.wrong.unknown:
-            diagnosis.notes.append(f"The rest of the model could not be checked: {scene.wrong.unknown}.")
+        # The model got further than this before the finding was cut out, so it is the cut that fails.
+        torn = scene.wrong.failure and _progress(scene.wrong) < _progress(trial.result)
+        if scene.wrong.unknown or torn:
+            reason = scene.wrong.unknown or "the target fails on it once the finding is cut out"
+            diagnosis.notes.append(f"The rest of the model could not be checked: {reason}.")
             diagnosis.complete = None
             return
         diagnosis.complete = scene.wrong.passed and inner_complete
@@ -71,12 +74,17 @@ def _search(lab: Lab, trial: Trial, every: bool, found: Callable[[Fault], None],
             for item in faults:
                 item.proven = item.proven or item is fault
                 others = " and of the other findings" if len(diagnosis.faults) > len(faults) else ""
-                what = item.scope[0] if item.scope else "it"
+                what = f"those of {item.scope[0]}" if item.scope else "its results"
                 item.proof.append(f"With the reference's values in place of {what}{others}, the outputs agree.")
             return
         # A fault of another kind, met on the way, is not the answer to what the user saw.
         if not every and (fault.symptom == symptom or not lab.shows(scene.wrong, symptom)):
             return
+
+
+def _progress(result: Result) -> int:
+    """A converter that dies may not have come to the unsupported ops, so all of conversion is one step."""
+    return 2 if result.failure is None else int(result.failure.stage != "convert")
 
 
 def _healed(scene: Scene, fault: Fault) -> Scene:

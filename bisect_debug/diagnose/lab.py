@@ -13,7 +13,7 @@ from ..compare import Tolerance, compare
 from ..engines.base import CannotExchange
 from ..engines.runner import Lane
 from ..engines.worker import EngineFailed
-from ..graph.cut import CannotCut, Cut, cut
+from ..graph.cut import ENDLESS, CannotCut, Cut, cut
 from ..graph.index import Graph
 from ..records import Probe
 from ..search.shrink import Nodes
@@ -23,6 +23,7 @@ from .trial import Build, Result, Symptom, Trial
 
 # A fault that shows in half of all processes slips through this many once in 250 times.
 TRIES_TO_CLEAR = 8
+SMALL = 16  # nodes of a cut that is cheap to run many times
 WEIGHT_COST = 10  # a byte of weights, which has to be converted, takes this much longer than a byte of feeds
 
 
@@ -108,6 +109,7 @@ class Lab:
 
         def once() -> Trial:
             with self.rig.target.fresh() as lane:
+                lane.stir()
                 again = build if build.program else self.build(build.nodes, lane, list(build.outputs))
                 return self.run(again, tolerance, lane)
 
@@ -120,11 +122,14 @@ class Lab:
 
     def result(self, nodes: Nodes, *, shield: bool = False) -> Result:
         """Remembered. Where the target varies, one lucky run does not clear the nodes."""
-        key = (nodes, shield, self.rig.varies)
+        rig = self.rig
+        key = (nodes, shield, rig.varies)
         if key not in self._results:
+            if rig.corrupts:
+                rig.target.cuts.stop()
             trial = self.trial(nodes, shield=shield)
             result = trial.result
-            for _ in range(TRIES_TO_CLEAR // 2 if self.rig.varies else 0):
+            for _ in range(TRIES_TO_CLEAR // 2 if rig.varies or (rig.corrupts and len(nodes) <= SMALL) else 0):
                 if result.passed:
                     repeats = [again.result for again in self.rerun(trial.build, self.rig.blame, 2)]
                     result = next((again for again in repeats if not again.passed), result)
@@ -139,7 +144,7 @@ class Lab:
         """A fault that reads stray memory gives garbage in one process and a signal in the next."""
 
         def stray(item: Symptom) -> bool:
-            return self.rig.varies and (item.kind == "value" or (item.fatal and item.stage == "run"))
+            return (self.rig.varies or self.rig.corrupts) and (item.kind == "value" or item.fatal)
 
         return any(item == symptom or (stray(item) and stray(symptom)) for item in result.symptoms)
 
@@ -177,9 +182,13 @@ class Lab:
 
 
 def laid_out(actual: Value, expected: Value) -> Value:
-    """A converter may keep a tensor's name and give it another shape."""
-    if isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray) and actual.size == expected.size:
-        return actual.reshape(expected.shape)
+    """A tensor from inside a converted model, less what a converter is free to change: its shape, and "endless"."""
+    if not isinstance(actual, np.ndarray) or not isinstance(expected, np.ndarray) or actual.size != expected.size:
+        return actual
+    actual = actual.reshape(expected.shape)
+    if expected.dtype == np.int64 and actual.dtype == np.int32:
+        endless = (np.abs(expected.astype(float)) >= ENDLESS) & (np.abs(actual.astype(float)) >= 2**30)
+        return np.where(endless, expected, actual)
     return actual
 
 

@@ -6,7 +6,7 @@ from collections.abc import Container
 
 import numpy as np
 
-from ..arrays import Values
+from ..arrays import Values, is_float
 from ..compare import compare
 from ..graph.index import reach
 from ..records import Runs
@@ -17,6 +17,7 @@ from .patterns import looks_like_stray_memory
 from .trial import SHAPE, VALUE, Result, Symptom, Trial
 
 COUNTED_RUNS = 12
+CONSUMER_STEPS = 7
 SHARE_THAT_EXPLAINS = 0.25
 QUANTISING_OPS = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear")
 ROUNDED_APART = 0.01  # the share of a quantised tensor that may lie close enough to a step to round either way
@@ -50,7 +51,7 @@ def confirm(fault: Fault) -> bool:
         first = lab.trial(fault.nodes, lane=lane)
     trials = [first]
     odd = not first.result.repeats(lab.result(fault.nodes)) or any(map(looks_like_stray_memory, first.actual.values()))
-    if rig.varies or odd:
+    if rig.varies or odd or first.result.corrupts:
         trials += lab.rerun(first.build, rig.blame, COUNTED_RUNS - 1)
         if not all(trial.result.repeats(first.result) for trial in trials):
             rig.varies = True
@@ -69,25 +70,50 @@ def confirm(fault: Fault) -> bool:
 
 
 def _settle(lab: Lab, nodes: Nodes, symptom: Symptom, within: Container[int]) -> Fault | None:
-    def fails(subset: Nodes, shield: bool = False) -> bool:
+    def fails(subset: Nodes) -> bool:
         lab.rig.progress(f"shrinking: {len(subset)} nodes")
-        return lab.shows(lab.result(subset, shield=shield), symptom)
+        return lab.shows(lab.result(subset), symptom)
 
     def fails_in_place(subset: Nodes) -> bool:
-        """Some healthy nodes break only while their result is an output, as it is in a cut."""
-        if set(lab.graph.ends(subset, lab.outputs)) <= set(lab.outputs) or fails(subset, shield=True):
-            return True
-        followed = reach(subset, lambda node: [child for child in lab.graph.children(node) if child in within], 1)
-        return len(followed) > len(subset) and fails(lab.closed(followed, within), shield=True)
+        return fails(subset) and _holds_in_place(lab, subset, symptom, nodes, within)
 
     lab.rig.suspected = nodes
     small = shrink(nodes, fails)
     if not fails_in_place(small):
-        if not fails(nodes, shield=True):
+        if not fails_in_place(nodes):
             return None
-        small = shrink(nodes, lambda subset: fails(subset) and fails(subset, shield=True))
+        small = shrink(nodes, fails_in_place)
     lab.rig.suspected = small
     return _trace_back(lab, small, symptom, within)
+
+
+def _holds_in_place(lab: Lab, nodes: Nodes, symptom: Symptom, region: Nodes, within: Container[int]) -> bool:
+    """Some healthy nodes break only in a cut: as an output, or torn from a pattern that the target fuses.
+
+    So the fault has to last with the consumers back in place, and the consumers must not fail without it.
+    """
+    graph = lab.graph
+
+    def after(node: int) -> list[int]:
+        return [child for child in graph.children(node) if child in within]
+
+    def is_shielded(subset: Nodes) -> bool:
+        return all(name in lab.outputs or is_float(lab.tape.array(name)) for name in graph.ends(subset, lab.outputs))
+
+    seen = frozenset(reach(nodes, lambda node: [child for child in after(node) if child in region]))
+    contexts = [lab.closed(context, within) for context in grow(seen, after, CONSUMER_STEPS)]
+    for context in contexts:
+        if not is_shielded(context) and context != contexts[-1]:
+            continue
+        result = lab.result(context, shield=True)
+        if lab.shows(result, symptom):
+            rest = lab.result(context - nodes, shield=True) if context > nodes else Result()
+            return not rest.symptoms
+        if symptom == SHAPE and result.symptoms and lab.shows(lab.result(nodes, shield=True), SHAPE):
+            return True  # the consumers fail in their own way on the wrong shape
+        if result.passed and context != nodes:
+            return False
+    return False
 
 
 def _trace_back(lab: Lab, nodes: Nodes, symptom: Symptom, within: Container[int]) -> Fault | None:
@@ -98,9 +124,13 @@ def _trace_back(lab: Lab, nodes: Nodes, symptom: Symptom, within: Container[int]
         return Fault(lab, frozenset([last]), symptom, rounding="amplified")
     rest = nodes - {last}
     operands = [name for name in graph.operands[last] if graph.producer.get(name) in rest]
-    if not operands or symptom.stage in ("convert", "load"):
+    if not operands:
         return fault
     before = lab.trial(rest, operands, shield=True)
+    if (failure := before.result.failure) and failure.kind == "crash" and symptom.kind == "crash":
+        # A crash can take another form once the converter works out shapes through the nodes after it.
+        (other,) = before.result.symptoms
+        return (other != symptom and lab.shows(lab.result(rest), other) and _settle(lab, rest, other, within)) or fault
     if not before.actual or all(item.agrees and not item.max_error for item in before.result.differences):
         return fault
     ends = graph.ends([last], lab.outputs)
@@ -112,7 +142,7 @@ def _trace_back(lab: Lab, nodes: Nodes, symptom: Symptom, within: Container[int]
         return Fault(lab, frozenset([last]), symptom, rounding="amplified") if innocent else fault
     for cause in before.result.symptoms:
         if lab.shows(lab.result(rest), cause):
-            return _settle(lab, rest, cause, within)
+            return _settle(lab, rest, cause, within) or fault
     return fault
 
 

@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import cached_property
 
+import numpy as np
+
 from ..arrays import Value, Values
 from ..compare import compare
 from ..engines.base import CannotExchange
@@ -30,6 +32,7 @@ class Readings:
     def __init__(self, lab: Lab, build: Build) -> None:
         self.lab, self.build = lab, build
         self.distrusted: set[str] = set()
+        self.unreadable: set[str] = set()
         self._stage = -1
         self._held: Values = {}
 
@@ -42,8 +45,9 @@ class Readings:
 
     def visible(self, name: str) -> bool:
         lab = self.lab
-        made = lab.graph.producer.get(name) in self.build.nodes and name in lab.tape and name not in self.distrusted
-        return made and (self.survivors is None or name in self.survivors)
+        made = lab.graph.producer.get(name) in self.build.nodes and name in lab.tape
+        trusted = name not in self.distrusted and name not in self.unreadable
+        return made and trusted and (self.survivors is None or name in self.survivors)
 
     def raw(self, name: str) -> Value:
         """None if it cannot be seen."""
@@ -56,10 +60,15 @@ class Readings:
                 self._stage, self._held = stage, {}  # released before the next is read
                 self._held = self._read(self.lab.stages.nodes[stage])
         try:
-            return self._held.get(name)
+            actual = self._held.get(name)
         except EngineFailed:
-            self.distrusted.add(name)
+            actual = None
+        expected = self.lab.tape.array(name) if isinstance(actual, np.ndarray) else None
+        # Quantised tensors may be kept with the other sign, and shifted to suit.
+        if expected is None or {actual.dtype.name, expected.dtype.name} == {"int8", "uint8"}:
+            self.unreadable.add(name)
             return None
+        return actual
 
     def value(self, name: str) -> Value:
         """In the reference's shape, where the size allows."""
@@ -86,12 +95,28 @@ class Readings:
                 outcomes.add(Outcome.AGREES if difference.agrees else Outcome.DIFFERS)
         return next((item for item in (Outcome.DIFFERS, Outcome.UNKNOWN) if item in outcomes), Outcome.AGREES)
 
+    def means_the_same(self, name: str) -> bool:
+        """Whether the next tensors that can be seen follow from this one as the reference would have them."""
+        graph, lab = self.lab.graph, self.lab
+
+        def onward(node: int) -> list[int]:
+            unseen = (made for made in graph.results[node] if self.raw(made) is None)
+            return [child for made in unseen for child in graph.consumers.get(made, ()) if child in self.build.nodes]
+
+        nodes = reach([node for node in graph.consumers.get(name, ()) if node in self.build.nodes], onward)
+        after = [made for node in nodes for made in graph.results[node] if self.raw(made) is not None]
+        before = {entry: value for entry in graph.entries(self.unit(nodes)) if (value := self.value(entry)) is not None}
+        replayed = lab.replay(before, after)
+        return replayed is not None and all(
+            compare(made, replayed[made], self.value(made), lab.rig.hint).agrees for made in after
+        )
+
     def unit(self, nodes: Collection[int]) -> Nodes:
         """`nodes`, and all above them up to the tensors that can be seen."""
         graph = self.lab.graph
 
         def hidden(node: int) -> list[int]:
-            above = graph.producers(name for name in graph.operands[node] if not self.visible(name))
+            above = graph.producers(name for name in graph.operands[node] if self.raw(name) is None)
             return [parent for parent in above if parent in self.build.nodes]
 
         return frozenset(reach(nodes, hidden))

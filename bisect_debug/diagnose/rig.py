@@ -54,6 +54,7 @@ class Rig:
     progress: Callable[[str], None] = lambda _: None
     deadline: float = math.inf
     varies: bool = False  # the target has given different results in different processes
+    corrupts: bool = False  # see `Result.corrupts`: each probe gets a new process
     stopped: bool = False  # by Ctrl-C or the deadline: start nothing more
     suspected: Collection[int] = field(default=())  # the narrowest interval so far
 

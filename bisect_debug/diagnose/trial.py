@@ -18,7 +18,7 @@ class Symptom:
 
     kind: Kind
     stage: str = ""
-    fatal: bool = False  # the process died; which signal it was depends on what lay in memory
+    fatal: bool = False  # the process died; at which stage and of which signal depends on the nodes around
     op_type: str = ""
 
     @property
@@ -40,13 +40,19 @@ class Result:
     @property
     def symptoms(self) -> list[Symptom]:
         if failure := self.failure:
-            fatal = bool(failure.signal)
-            return [Symptom(failure.kind, failure.stage, fatal, op_type) for op_type in failure.op_types or [""]]
+            fatal, stage = bool(failure.signal), "" if failure.signal else failure.stage
+            return [Symptom(failure.kind, stage, fatal, op_type) for op_type in failure.op_types or [""]]
         return [symptom for symptom in (VALUE, SHAPE) if any(item.status == symptom.kind for item in self.differences)]
 
     @property
     def passed(self) -> bool:
         return not self.symptoms and not self.unknown
+
+    @property
+    def corrupts(self) -> bool:
+        """Whether a run died of a bad access, which may spare the next process or strike a later, innocent run."""
+        failure = self.failure
+        return bool(failure and failure.stage == "run" and failure.signal in ("SIGSEGV", "SIGABRT", "SIGBUS"))
 
     @property
     def error(self) -> float:

@@ -81,6 +81,10 @@ class Lane:
         names = self.worker.call("tensors", str(program), limit=limit)
         return None if names is None else frozenset(names)
 
+    def stir(self) -> None:
+        """Lay the worker's heap out anew, so that repeats of a stray access do not all meet the same bytes."""
+        self.worker.call("stir", limit=lambda: START_SECONDS)
+
     def stop(self) -> None:
         if self._worker:
             self._worker.stop()

@@ -51,6 +51,10 @@ class Server:
     def tensors(self, program: str) -> Collection[str] | None:
         return self.engine.tensors(Path(program))
 
+    def stir(self) -> None:
+        blocks = [os.urandom(600 + 32 * size) for size in os.urandom(256)]
+        self.ballast = [block for block in blocks if block[0] % 2]
+
     def printed(self) -> str:
         return (self.home / LOG).read_text("utf-8", "replace")
 

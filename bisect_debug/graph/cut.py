@@ -15,6 +15,7 @@ from .index import Constant, Graph
 
 OWN = "#own"
 SHIELD = "#negated"
+ENDLESS = 2**62  # an integer this large means "to the end", and any other large one does as well
 
 
 class CannotCut(Exception):
@@ -57,7 +58,7 @@ def cut(
             continue
         if name in graph.constants:
             add_constant(model, graph.constants[name])
-        elif name in graph.static and isinstance(value := value_of(name), np.ndarray):
+        elif name in graph.static and _can_be_constant(value := value_of(name)):
             add_constant(model, numpy_helper.from_array(value, name))
         else:
             feeds[name] = value_of(name)
@@ -79,6 +80,14 @@ def cut(
         model.graph.output.append(declared.get(exposed[name]) or ValueInfoProto(name=exposed[name]))
     keep_called_functions(model, graph.model)
     return Cut(model, graph.folder, feeds, exposed)
+
+
+def _can_be_constant(value: Value) -> bool:
+    """A converter may clamp a wide integer in silence. Fed instead, it is refused, and no reader is blamed for it."""
+    if not isinstance(value, np.ndarray):
+        return False
+    size = np.abs(value.astype(float)) if value.dtype.kind in "iu" and value.dtype.itemsize == 8 else np.zeros(1)
+    return not ((size > 2**31) & (size < ENDLESS)).any()
 
 
 def empty_like(source: ModelProto) -> ModelProto:

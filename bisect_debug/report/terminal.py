@@ -105,7 +105,8 @@ def _finding(number: int, group: Sequence[Finding]) -> Iterator[Line]:
     rows = words.facts(first)
     if rest := first.nodes[len(shown) :]:
         rows.insert(0, ("and" if shown else "nodes", words.listing(rest, 50 if first.kind == "unsupported" else 6)))
-    rows += [("also at", " > ".join([*other.scope, other.nodes[-1]])) for other in group[1:] if other.nodes]
+    rows += [("also at", " > ".join([*other.scope, other.nodes[-1]])) for other in group[1:MOST_ROWS] if other.nodes]
+    rows += [("also at", f"{len(group) - MOST_ROWS} more places, in --json")] * (len(group) > MOST_ROWS)
     yield from table(rows, indent=3)
 
 

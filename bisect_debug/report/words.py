@@ -134,7 +134,10 @@ def completeness(report: Report) -> str:
     if not report.findings or report.complete is None:
         return ""
     if report.complete:
-        return f"{'This explains' if len(report.findings) == 1 else 'These explain'} everything that differs."
+        if any(item.kind in ("precision", "amplified") for item in report.findings):
+            return "Every other node is right for the operands it got."
+        what = "This explains" if len(report.findings) == 1 else "These explain"
+        return f"{what} everything: with the reference's values in their place, the outputs agree."
     return "This does not explain everything: there is a further fault. Run again with --all."
 
 

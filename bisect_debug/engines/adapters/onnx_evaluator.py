@@ -12,6 +12,8 @@ import numpy as np
 from ...arrays import Values
 from ..base import Engine, Unsupported
 
+FIRST_DEQUANTIZE = 19  # the evaluator has no older DequantizeLinear
+
 
 class OnnxEvaluator(Engine):
     defaults: ClassVar[Mapping[str, str]] = {"precision": "high", "threads": "1", "device": "cpu"}
@@ -39,6 +41,8 @@ class OnnxEvaluator(Engine):
                 [*constants, *graph.nodes], "sorted", model.graph.input, model.graph.output, model.graph.initializer
             )
         )
+        if any(node.op_type == "DequantizeLinear" for node in graph.nodes) and graph.opset < FIRST_DEQUANTIZE:
+            model = self.onnx.version_converter.convert_version(model, FIRST_DEQUANTIZE)
         try:
             evaluator = self.onnx.reference.ReferenceEvaluator(model)
         except NotImplementedError as error:

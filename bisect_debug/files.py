@@ -23,13 +23,23 @@ def named_path(source: str | os.PathLike[str]) -> tuple[str, Path]:
     return "", Path(text).expanduser()
 
 
+class WouldOverwrite(CannotCheck):
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"{path} is one of the files being checked. Give another name for the output.")
+        self.path = path
+
+
+def require_apart(path: Path, protected: Iterable[Path]) -> None:
+    if path.exists() and any(other.exists() and path.samefile(other) for other in protected):
+        raise WouldOverwrite(path)
+
+
 def require_writable(path: Path, protected: Iterable[Path] = ()) -> None:
     """Refuse a path that cannot be written, or that is one of the files being read."""
     try:
         if path.is_dir():
             raise CannotCheck(f"{path} is a folder. Give a file name.")
-        if path.exists() and any(other.exists() and path.samefile(other) for other in protected):
-            raise CannotCheck(f"{path} is one of the files being checked. Give another name for the output.")
+        require_apart(path, protected)
         if not _is_stream(path):
             tempfile.TemporaryFile(dir=path.resolve().parent).close()
     except OSError as error:

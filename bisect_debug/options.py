@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
 from .arrays import Values
@@ -58,6 +59,15 @@ class Options:
     @property
     def names(self) -> list[str]:
         return [self.tensors] if isinstance(self.tensors, str) else list(dict.fromkeys(self.tensors))
+
+    @property
+    def output_files(self) -> list[Path]:
+        paths = (self.json, self.html, self.csv, self.save_inputs, self.save_tensors, self.fix)
+        return [Path(path) for path in paths if path]
+
+    @property
+    def wants_layers(self) -> bool:
+        return bool(self.layers or self.csv or self.html)
 
     def validate(self) -> None:
         least = {"rtol": 0, "atol": 0, "seed": 0, "trials": 1, "memory_mb": 1, "timeout": 0.001, "max_time": 0.001}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from onnx import ModelProto
 
 Model: TypeAlias = "PathLike | ModelProto"
-FILE_OUTPUTS = ("html", "csv", "save_inputs", "save_tensors", "fix")
 
 
 def run(
@@ -36,14 +36,11 @@ def run(
 ) -> Report:
     """A `workshop` that is passed in keeps its workers for the next model."""
     began, in_memory = time.perf_counter(), hasattr(model, "SerializeToString")
-    label, json_allowed = "<ModelProto>" if in_memory else str(model), False
+    label = "<ModelProto>" if in_memory else str(model)
+    protected = _protected(None if in_memory else Path(label), options)
     try:
-        protected = _protected(None if in_memory else Path(label), options)
-        if options.json:
-            files.require_writable(Path(options.json), protected)
-            json_allowed = True
-        options.validate()
         _require_outputs(options, protected, search)
+        options.validate()
         with contextlib.nullcontext(workshop) if workshop else contextlib.closing(Workshop(chatter)) as shop:
             path = _saved(model, shop) if in_memory else Path(label)
             started = start(path, options, shop)
@@ -52,18 +49,25 @@ def run(
             report = replace(pipeline.run(path, options, search, started, shop, progress), model=label)
     except (CannotCheck, OSError, MemoryError) as error:
         report = Report("error", label, error=_explained(error))
-    report = replace(report, seconds=round(time.perf_counter() - began, 3))
-    return write_json(report, options.json) if json_allowed else report
+        protected += [error.path] if isinstance(error, files.WouldOverwrite) else []
+    return _written(replace(report, seconds=round(time.perf_counter() - began, 3)), options, protected)
 
 
-def write_json(report: Report, path: PathLike | None) -> Report:
+def _written(report: Report, options: Options, protected: list[Path]) -> Report:
+    """An error is written too, so that nobody reads the file of an earlier run for this one."""
     from .report.json_form import dumps
 
     try:
-        if path:
-            files.write_text(Path(path), dumps(report))
+        if options.json:
+            files.require_writable(Path(options.json), protected)
+            files.write_text(Path(options.json), dumps(report))
+        if options.html and report.verdict == "error":
+            from .report.html import report_page
+
+            files.require_writable(Path(options.html), protected)
+            files.write_text(Path(options.html), report_page(report))
     except CannotCheck as error:
-        return replace(report, verdict="error", error=str(error))
+        return report if report.verdict == "error" else replace(report, verdict="error", error=str(error))
     return report
 
 
@@ -79,6 +83,8 @@ def _explained(error: Exception) -> str:
 def _protected(model: Path | None, options: Options) -> list[Path]:
     """The files that are read, which no output may replace. External data is added once the model is loaded."""
     paths = [Path(path) for path in (model, options.against, *options.custom_op_libraries) if path]
+    for engine in (options.reference, options.target):
+        paths += [Path(value + end) for value in re.findall(r"=([^,]+)", engine) for end in ("", ".weight")]
     for source in options.sources:
         if not isinstance(source, Mapping):
             path = files.named_path(source)[1]
@@ -90,10 +96,15 @@ def _protected(model: Path | None, options: Options) -> list[Path]:
 
 
 def _require_outputs(options: Options, protected: list[Path], search: bool) -> None:
-    paths = [Path(path) for name in FILE_OUTPUTS if (path := getattr(options, name))]
-    for path in paths:
+    for path in options.output_files:
         files.require_writable(path, protected)
-    places = [os.path.realpath(path) for path in (*paths, options.json, options.repro) if path]
+    if options.repro:
+        from .evidence.folder import require_free
+
+        require_free(Path(options.repro))
+    if options.fix and (options.against or "model=" in options.target):
+        raise CannotCheck("--fix rewrites one ONNX model, so it does not go with --against or a converted file.")
+    places = [os.path.realpath(path) for path in (*options.output_files, options.repro) if path]
     if len(set(places)) < len(places):
         raise CannotCheck(
             f"Two outputs would both be written to {max(places, key=places.count)}. Give each its own name."

@@ -42,11 +42,12 @@ class Subject:
 
     def __init__(self, rig: Rig, path: Path, options: Options, program: Future[Path]) -> None:
         self.rig, self.path, self.options, self.program = rig, path, options, program
-        self.graph = graph = load(path)
+        written = [*options.output_files, *([Path(f"{options.fix}.data")] if options.fix else [])]
+        self.graph = graph = load(path, written)
         rig.limits.nodes = sum(1 for _ in walk.all_nodes(graph.nodes))
         rig.limits.model_bytes += sum(span.length for _, span in external.spans(graph.model))
         other_path = Path(options.against) if options.against else None
-        self.other = load(other_path) if other_path else None
+        self.other = load(other_path, written) if other_path else None
         if self.other:
             _require_same_interface(graph, self.other, options)
             named.require_known(self.other, options.names, str(other_path))
@@ -54,8 +55,10 @@ class Subject:
         self.chooser = Chooser(graph, options)
         self.samples = read_samples(options.sources, self.chooser.slots)
         self.random = randomness.random_nodes(self.other or graph)
-        drawn = randomness.draws(self.other or graph)
-        self.reference = ReferenceModel(rig, self.other or graph, other_path or path, drawn)
+        self.drawn = randomness.draws(self.other or graph) if self.random else []
+        if self.other and set(self.drawn) != set(randomness.draws(graph)):
+            raise CannotCheck("The two models name their random tensors differently, so they cannot be frozen alike.")
+        self.reference = ReferenceModel(rig, self.other or graph, other_path or path, self.drawn)
         self.outputs = [
             name
             for name in dict.fromkeys(graph.outputs)
@@ -68,8 +71,6 @@ class Subject:
         wrong = total = 0
         for round_number in range(self.options.trials):
             for given in self.samples:
-                if total:
-                    rig.check_time()
                 comparison = self.compare_sample(
                     given, round_number, prefetch=prefetch and not total, fresh=bool(total)
                 )
@@ -99,7 +100,7 @@ class Subject:
             sample, expected = self.chooser.complete(given, round_number, self.reference.run)
         except Rejected as rejection:
             raise self.reference.refusal(given.values, rejection) from None
-        lab = self._lab(sample.values, expected)
+        lab = self.lab_on({**sample.values, **{name + randomness.DRAWN: expected[name] for name in self.drawn}})
         if prefetch:
             rig.workshop.submit(lab.tape.prefetch)
         rig.progress("converting and running on the target")
@@ -128,18 +129,13 @@ class Subject:
             )
         return Comparison(lab, trial, sample, notes=notes)
 
-    def _lab(self, feeds: Values, expected: Values) -> Lab:
-        graph, other = self.graph, self.other
+    def lab_on(self, feeds: Values) -> Lab:
+        """`feeds` include the values that random ops are frozen to."""
+        graphs = [self.graph, self.other]
         if self.random:
-            drawn = {name: expected[name] for name in randomness.draws(other or graph)}
-            if drawn.keys() != set(randomness.draws(graph)):
-                raise CannotCheck(
-                    "The two models name their random tensors differently, so they cannot be frozen alike."
-                )
-            graph, extra = randomness.frozen(graph, drawn, self.options.seed)
-            other = other and randomness.frozen(other, drawn, self.options.seed)[0]
-            feeds = {**feeds, **extra}
-        return Lab(self.rig, graph, feeds, self.outputs, other)
+            graphs = [graph and randomness.frozen(graph, feeds, self.options.seed) for graph in graphs]
+        assert graphs[0]
+        return Lab(self.rig, graphs[0], feeds, self.outputs, graphs[1])
 
     def _untouched(self, lab: Lab, feeds: Values, expected: Values) -> Build:
         names = {name: name for name in self.outputs}

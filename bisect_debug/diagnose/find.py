@@ -11,6 +11,7 @@ from .fault import Fault
 from .lab import TRIES_TO_CLEAR, Lab
 from .prove import confirm, examine
 from .readings import Readings
+from .survey import Sighting, survey
 from .trial import VALUE, Result, Symptom, Trial
 from .unsupported import unsupported_nodes
 
@@ -27,6 +28,7 @@ class Scene:
     lab: Lab
     trial: Trial
     wrong: Result  # the part of the trial's result that has to be explained
+    patched: bool = False  # the converted model still holds those faults, and is fed past them
     readings: Readings = field(init=False)
 
     def __post_init__(self) -> None:
@@ -44,7 +46,7 @@ class Finder:
         self.harmless: list[tuple[float, Fault]] = []
         self.amplifier: Fault | None = None
         self.unexplained: list[str] = []  # wrong for their operands as read, yet right when cut out
-        self.errors: dict[str, rounding.Errors] = {}
+        self.errors: dict[str, Sighting] = {}
 
     def find(self) -> Fault:
         varied = self.rig.varies
@@ -53,6 +55,8 @@ class Finder:
             return fault
         if self.errors and not self.unexplained and (varied or not self._varies()) and (fault := self._rounding()):
             return fault
+        if self.scene.patched:
+            return Fault(self.lab, frozenset(), self.symptom)
         if varied == self.rig.varies and (fault := self._by_cutting()):
             return fault
         if not varied and (self.rig.varies or self._varies()):
@@ -74,6 +78,7 @@ class Finder:
         difference = self.scene.wrong.worst(self.symptom)
         if difference is None or difference.name not in self.lab.graph.producer:
             return None
+        surveyed: set[float] = set()
         for attempt in range(TRIES_TO_CLEAR if self.rig.varies else 1):
             if attempt:
                 self.rig.target.whole.stop()  # the readings are taken again, by another process
@@ -81,6 +86,9 @@ class Finder:
             seen = readings.difference(difference.name)
             if self.symptom == VALUE and (seen is None or seen.max_error < difference.max_error / 4):
                 continue  # the fault vanishes when tensors are read, so they say nothing about it
+            if (size := seen.max_error if seen else 0.0) in surveyed:
+                continue
+            surveyed.add(size)
             if fault := self._bisect(readings, difference.name) or self._survey(readings):
                 return fault
         return None
@@ -105,25 +113,16 @@ class Finder:
 
     def _survey(self, readings: Readings) -> Fault | None:
         """Judge each tensor against its operands as the target has them, so that noise hides no fault."""
-        graph = self.lab.graph
-        readings.distrusted.clear()
-        for _ in range(MISLEADING_READINGS):
-            errors = rounding.measure(readings)
-            wrong = [name for name, item in errors.items() if item.added and not item.added.agrees]
-            units = {name: readings.unit([graph.producer[name]]) for name in wrong}
-            # A name that survives with another meaning looks wrong, and so do the tensors made from it.
-            doubtful = {entry for unit in units.values() for entry in graph.entries(unit)}.intersection(wrong)
-            self.unexplained = wrong[SURVEY_SUSPECTS:]
-            for name in wrong[:SURVEY_SUSPECTS]:
-                fault = examine(self.lab, units[name], self.symptom, self.nodes, 1 if self.rig.varies else 3)
-                if fault is None:
-                    self.unexplained.append(name)
-                elif accepted := self._accepted(fault):
-                    return accepted
-            doubtful = doubtful.intersection(self.unexplained).difference(self.lab.outputs)
-            if not doubtful:
-                break
-            readings.distrusted |= doubtful
+        errors = survey(readings)
+        wrong = [name for name, item in errors.items() if item.is_wrong]
+        self.unexplained = wrong[SURVEY_SUSPECTS:]
+        for name in wrong[:SURVEY_SUSPECTS]:
+            unit = readings.unit([self.lab.graph.producer[name]])
+            fault = examine(self.lab, unit, self.symptom, self.nodes, 1 if self.rig.varies else 3)
+            if fault is None:
+                self.unexplained.append(name)
+            elif accepted := self._accepted(fault):
+                return accepted
         self.errors = errors if all(item.added for item in errors.values()) else {}
         return None
 

@@ -2,40 +2,61 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from ..arrays import is_float
 from ..graph.index import reach
 from ..search.shrink import Nodes
 from .find import Scene
 from .trial import Build, Result, Trial
 
-MAX_HIDDEN = 32  # nodes between a fault and the next tensor that survives conversion
+MAX_HIDDEN = 24  # nodes between a fault and the next tensor that survives conversion
 
 
-def heal(scene: Scene, nodes: Nodes) -> Scene:
+def heal(scene: Scene, nodes: Nodes, *, patch: bool) -> Scene:
     """The scene without `nodes`. Their operands become outputs, or a fault above them would drop out of sight."""
     lab, rig = scene.lab, scene.lab.rig
     rig.progress("checking the model with the reference's values in place")
-    if (patched := _patched(scene, nodes)) is not None:
+    if patch and (patched := _patched(scene, nodes)) is not None:
         trial = lab.run(patched, rig.tolerance, rig.target.whole)
         healed = _judged(scene, trial)
         # Outputs that agree speak for themselves. If they differ, a name may have had another meaning.
         fed = patched.feeds.keys() - scene.trial.build.feeds.keys()
         outputs_differ = any(not item.agrees and item.name in lab.outputs for item in healed.wrong.differences)
         if healed.wrong.passed or (outputs_differ and all(map(scene.readings.means_the_same, fed))):
-            return healed
-    rest, outputs = _remainder(scene, lab.closed(nodes, scene.trial.build.nodes))
+            return replace(healed, patched=True)
+    nodes = lab.closed(nodes, scene.trial.build.nodes)
+    rest, outputs = _remainder(scene, _removable(scene, nodes), lab.graph.entries(nodes))
+    return converted(scene, rest, outputs)
+
+
+def converted(scene: Scene, nodes: Nodes, outputs: list[str]) -> Scene:
+    lab, rig = scene.lab, scene.lab.rig
     if not outputs:
-        return Scene(lab, Trial(Build(rest, rig.limits.whole), Result()), Result())
-    build = lab.build(rest, rig.target.whole, outputs, shield=True)
+        return Scene(lab, Trial(Build(nodes, rig.limits.whole), Result()), Result())
+    build = lab.build(nodes, rig.target.whole, outputs, shield=True)
     return _judged(scene, lab.run(build, rig.tolerance, rig.target.whole))
 
 
-def _remainder(scene: Scene, removed: Nodes) -> tuple[Nodes, list[str]]:
+def _removable(scene: Scene, nodes: Collection[int]) -> Nodes:
+    """A quantiser that also serves other blocks stays: they convert only together with it."""
+    lab, graph, inside = scene.lab, scene.lab.graph, frozenset(nodes)
+    shared = [
+        graph.producer[name]
+        for name in graph.exits(inside)
+        if not inside.isdisjoint(graph.consumers.get(name, ()))
+        and not (scene.trial.build.nodes - inside).isdisjoint(graph.consumers[name])
+        and not is_float(lab.tape.array(name))
+    ]
+    return inside - reach(shared, lambda node: [parent for parent in graph.parents[node] if parent in inside])
+
+
+def _remainder(scene: Scene, removed: Nodes, operands: Iterable[str]) -> tuple[Nodes, list[str]]:
     graph, build = scene.lab.graph, scene.trial.build
     settled = {item.name for item in scene.trial.result.differences if item.agrees} - set(scene.lab.outputs)
     rest = build.nodes - removed
-    wanted = dict.fromkeys([*(name for name in build.outputs if name not in settled), *graph.entries(removed)])
+    wanted = dict.fromkeys([*(name for name in build.outputs if name not in settled), *operands])
     outputs = [name for name in wanted if graph.producer.get(name) in rest]
     needed = reach(graph.producers(outputs), lambda node: [parent for parent in graph.parents[node] if parent in rest])
     return frozenset(needed), outputs
@@ -46,19 +67,19 @@ def _patched(scene: Scene, nodes: Nodes) -> Build | None:
     lab, graph, build, readings = scene.lab, scene.lab.graph, scene.trial.build, scene.readings
     if not (lab.rig.target.traits.patchable and lab.rig.reference.traits.faithful and scene.trial.actual):
         return None
-    removed = set(readings.unit(nodes))
-    while hidden := [name for name in graph.exits(removed) if readings.raw(name) is None and name not in build.outputs]:
-        more = {node for name in hidden for node in graph.consumers.get(name, ()) if node in build.nodes} - removed
+    hidden_too = readings.unit(nodes)
+    while True:  # extend the nodes up and down to the tensors that survived
+        removed = _removable(scene, hidden_too)
+        unseen = [name for name in graph.exits(removed) if name not in build.outputs and readings.raw(name) is None]
+        more = {node for name in unseen for node in graph.consumers.get(name, ()) if node in build.nodes} - hidden_too
+        if len(hidden_too - nodes) > MAX_HIDDEN * len(nodes):
+            return None
         if not more:
             break
-        removed |= more
-        if len(removed) > len(nodes) + MAX_HIDDEN:
-            return None
-    removed = set(readings.unit(removed))
-    extra = frozenset(removed - nodes)
-    if len(extra) > MAX_HIDDEN or (extra and not lab.result(extra, shield=True).passed):
+        hidden_too = readings.unit(hidden_too | more)
+    if (extra := removed - nodes) and not lab.result(extra, shield=True).passed:
         return None
-    rest, outputs = _remainder(scene, frozenset(removed))
+    rest, outputs = _remainder(scene, removed, graph.entries(hidden_too))
     fed = [name for name in graph.entries(rest) if graph.producer.get(name) in removed]
     hinted = [name for name in outputs if name not in build.outputs or name in build.hinted]
     for name in (*fed, *hinted):  # reading a tensor also shows the engine how it has to be fed

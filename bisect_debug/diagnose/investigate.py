@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from .fault import Fault
 from .find import Finder, Scene
-from .heal import heal
+from .heal import converted, heal
 from .inside import descend
 from .lab import TRIES_TO_CLEAR, Lab
 from .rig import OutOfTime
-from .trial import Result, Trial
+from .trial import VALUE, Result, Trial
 
 
 @dataclass
@@ -51,17 +51,21 @@ def _search(lab: Lab, trial: Trial, every: bool, found: Callable[[Fault], None],
         inner_complete = inner_complete and bool(part.complete)
         return part.faults
 
+    faults: list[Fault] = []
     while True:
         symptom = scene.symptom
         fault = Finder(scene).find()
-        faults = descend(fault, search_body)
-        diagnosis.faults = [*diagnosis.faults, *faults] if every else faults
-        for item in faults:
-            found(item)
-        if not fault.nodes or (fault.rounding and fault.proven and fault.trial is None):
-            diagnosis.complete = inner_complete if fault.proven else None
-            return
-        scene = _healed(scene, fault)
+        if scene.patched and not fault.nodes:  # what is left may be a side effect of the faults that it still holds
+            scene = converted(scene, scene.trial.build.nodes, list(scene.trial.build.outputs))
+        else:
+            faults = descend(fault, search_body)
+            diagnosis.faults = [*diagnosis.faults, *faults] if every else faults
+            for item in faults:
+                found(item)
+            if not fault.nodes or (fault.rounding and fault.trial is None):
+                diagnosis.complete = inner_complete if fault.proven else None
+                return
+            scene = _healed(scene, fault)
         # The model got further than this before the finding was cut out, so it is the cut that fails.
         torn = scene.wrong.failure and _progress(scene.wrong) < _progress(trial.result)
         if scene.wrong.unknown or torn:
@@ -89,9 +93,11 @@ def _progress(result: Result) -> int:
 
 def _healed(scene: Scene, fault: Fault) -> Scene:
     """Where the target varies, one lucky run does not show that the rest is right."""
-    healed = heal(scene, fault.nodes)
+    patch = fault.symptom == VALUE  # a wrong shape is also baked into what the converter made of later nodes
+    healed = heal(scene, fault.nodes, patch=patch)
     for _ in range(TRIES_TO_CLEAR // 2 if scene.lab.rig.varies else 0):
         if healed.wrong.passed:
             scene.lab.rig.target.whole.stop()
-            healed = heal(scene, fault.nodes)
+            healed = heal(scene, fault.nodes, patch=patch)
+    scene.lab.rig.varies = False  # whether the rest varies too is for its own search to find
     return healed

@@ -42,7 +42,7 @@ class Lab:
     @cached_property
     def stages(self) -> Stages:
         own = self.tape.graph is self.graph
-        return self.tape.stages if own else Stages(self.graph, self.nodes, self.feeds, self.rig.budget)
+        return self.tape.stages if own else Stages(self.rig, self.graph, self.nodes, self.feeds)
 
     def closed(self, nodes: Collection[int], within: Container[int]) -> Nodes:
         """`nodes`, extended until all that they read and make is a plain tensor that the tape knows."""
@@ -61,7 +61,15 @@ class Lab:
         shielded = [name for name in outputs if shield and name not in self.graph.outputs and is_float(self.tape[name])]
         return cut(self.graph, nodes, outputs, self.tape.__getitem__, shielded=shielded)
 
-    def build(self, nodes: Nodes, lane: Lane, outputs: Sequence[str] | None = None, *, shield: bool = False) -> Build:
+    def build(
+        self,
+        nodes: Nodes,
+        lane: Lane,
+        outputs: Sequence[str] | None = None,
+        *,
+        shield: bool = False,
+        switch: Mapping[str, str] | None = None,
+    ) -> Build:
         rig, scratch = self.rig, Scratch(self.rig.workshop)
         rig.check_time()
         build = Build(nodes, rig.limits.whole, scratch=scratch)
@@ -78,7 +86,7 @@ class Lab:
         seconds = rig.limits.cut(size, len(nodes))
         build = replace(build, limit=lambda: seconds, feeds=piece.feeds, outputs=piece.outputs, expected=expected)
         try:
-            return replace(build, program=lane.convert(model, scratch.path, build.limit))
+            return replace(build, program=lane.convert(model, scratch.path, build.limit, switch))
         except EngineFailed as error:
             return replace(build, setback=Result(failure=error.failure))
 

@@ -75,7 +75,7 @@ def _settle(lab: Lab, nodes: Nodes, symptom: Symptom, within: Container[int]) ->
         return lab.shows(lab.result(subset), symptom)
 
     def fails_in_place(subset: Nodes) -> bool:
-        return fails(subset) and _holds_in_place(lab, subset, symptom, nodes, within)
+        return fails(subset) and (lab.result(subset).corrupts or _holds_in_place(lab, subset, symptom, nodes, within))
 
     lab.rig.suspected = nodes
     small = shrink(nodes, fails)

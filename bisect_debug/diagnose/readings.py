@@ -6,7 +6,7 @@ and asking for a tensor can undo the very fusion that is at fault.
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -105,11 +105,15 @@ class Readings:
 
         nodes = reach([node for node in graph.consumers.get(name, ()) if node in self.build.nodes], onward)
         after = [made for node in nodes for made in graph.results[node] if self.raw(made) is not None]
-        before = {entry: value for entry in graph.entries(self.unit(nodes)) if (value := self.value(entry)) is not None}
-        replayed = lab.replay(before, after)
+        replayed = self.recomputed(after)
         return replayed is not None and all(
             compare(made, replayed[made], self.value(made), lab.rig.hint).agrees for made in after
         )
+
+    def recomputed(self, names: Sequence[str]) -> Values | None:
+        """What the reference makes of the target's own operands."""
+        operands = self.lab.graph.entries(self.unit(self.lab.graph.producers(names)))
+        return self.lab.replay({name: value for name in operands if (value := self.value(name)) is not None}, names)
 
     def unit(self, nodes: Collection[int]) -> Nodes:
         """`nodes`, and all above them up to the tensors that can be seen."""

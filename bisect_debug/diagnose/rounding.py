@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,12 +13,12 @@ from ..engines import spec
 from ..engines.base import CannotExchange
 from ..engines.worker import EngineFailed
 from ..graph.cut import CannotCut
-from ..records import Contribution, Difference
+from ..records import Contribution
 from ..search.shrink import Nodes, shrink
 from .fault import Fault
 from .lab import Lab
 from .readings import Readings
-from .survey import survey
+from .survey import Sighting
 from .trial import VALUE, Result
 
 RANKED = 16  # each costs one run of the reference
@@ -28,18 +27,7 @@ AMPLIFYING_GAIN = 30
 TIE_BREAKERS = frozenset({"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"})
 
 
-@dataclass(frozen=True)
-class Errors:
-    carried: Difference
-    added: Difference | None
-
-
-def measure(readings: Readings) -> dict[str, Errors]:
-    readings.lab.rig.progress("measuring what each node adds")
-    return {item.name: Errors(item.carried, item.added) for item in survey(readings)}
-
-
-def explain(readings: Readings, errors: Mapping[str, Errors]) -> Fault | None:
+def explain(readings: Readings, errors: Mapping[str, Sighting]) -> Fault | None:
     lab = readings.lab
     ranking = _rank(readings, errors)
     floor = noise_floor(lab)
@@ -91,7 +79,7 @@ def _is_approximation(top: Contribution, amplifier: Nodes, lab: Lab, floor: Resu
     return top.added_error > ROUNDING and not stepwise and not (floor and floor.symptoms)
 
 
-def _amplifier(readings: Readings, errors: Mapping[str, Errors]) -> tuple[Nodes, str] | None:
+def _amplifier(readings: Readings, errors: Mapping[str, Sighting]) -> tuple[Nodes, str] | None:
     """The first node that turns operands which agree into a result which does not, and spoils an output."""
     lab, graph = readings.lab, readings.lab.graph
     tried = 0
@@ -123,7 +111,7 @@ def _amplifier(readings: Readings, errors: Mapping[str, Errors]) -> tuple[Nodes,
     return None
 
 
-def _rank(readings: Readings, errors: Mapping[str, Errors]) -> list[tuple[Nodes, Contribution]]:
+def _rank(readings: Readings, errors: Mapping[str, Sighting]) -> list[tuple[Nodes, Contribution]]:
     """Carry each of the largest local errors forward alone, on the reference, and order them by what arrives."""
     lab, graph = readings.lab, readings.lab.graph
     added = {
@@ -132,16 +120,14 @@ def _rank(readings: Readings, errors: Mapping[str, Errors]) -> list[tuple[Nodes,
         if item.added and 0 < item.added.relative_error < math.inf and is_float(lab.tape.array(name))
     }
     chosen = set(sorted(added, key=added.__getitem__)[-RANKED:])
-    shifted = {
-        item.name: (item.expected + (item.actual - item.own)).astype(item.expected.dtype)
-        for item in survey(readings)
-        if item.name in chosen and item.own is not None and item.own.shape == item.expected.shape == item.actual.shape
-    }
     final = {}
-    for count, (name, value) in enumerate(shifted.items(), 1):
+    for count, name in enumerate(filter(chosen.__contains__, added), 1):
         lab.rig.check_time()
-        lab.rig.progress(f"ranking sources of error: {count} of {len(shifted)}")
-        final[name] = lab.effect({name: lab.tape[name]}, {name: np.asarray(value)}).error
+        lab.rig.progress(f"ranking sources of error: {count} of {len(chosen)}")
+        own, expected = readings.recomputed([name]), lab.tape[name]
+        if own and own[name].shape == expected.shape:
+            shifted = np.asarray(expected + (readings.value(name) - own[name]), expected.dtype)
+            final[name] = lab.effect({name: expected}, {name: shifted}).error
     ranking = []
     for name in sorted(final, key=lambda name: (final[name], added[name]), reverse=True)[:SHOWN]:
         nodes = _source(lab, readings.unit([graph.producer[name]]), added[name])

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from ..arrays import Value, Values, is_float
 from ..compare import compare
@@ -14,20 +15,43 @@ from ..records import Difference
 from .lab import same_type
 from .readings import Readings
 
+ROUNDS = 3
+
 
 @dataclass(frozen=True)
 class Sighting:
-    """`own` is what the reference computes from the target's operands, so `added` blames nothing upstream."""
+    """`added` is against what the reference computes from the target's operands, so it blames nothing upstream."""
 
-    name: str
-    expected: Value
-    actual: Value
-    own: Value
     carried: Difference
     added: Difference | None
+    extra: Any = None
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.added is not None and not self.added.agrees
 
 
-def survey(readings: Readings) -> Iterator[Sighting]:
+def survey(readings: Readings, extra: Callable[[Value, Value], Any] = lambda *_: None) -> dict[str, Sighting]:
+    """In graph order. `extra` is given the reference's and the target's value while both are at hand.
+
+    A name that survives conversion with another meaning looks wrong, and so do the tensors made from it.
+    If its nodes are right when cut out, it is distrusted and the survey is taken again.
+    """
+    lab, graph = readings.lab, readings.lab.graph
+    readings.distrusted.clear()
+    for _ in range(ROUNDS):
+        lab.rig.progress("measuring what each node adds")
+        sightings = dict(_sightings(readings, extra))
+        units = {name: readings.unit([graph.producer[name]]) for name, item in sightings.items() if item.is_wrong}
+        read = {entry for unit in units.values() for entry in graph.entries(unit)}.difference(lab.outputs)
+        doubtful = [name for name, unit in units.items() if name in read and lab.result(unit, shield=True).passed]
+        if not doubtful:
+            break
+        readings.distrusted.update(doubtful)
+    return sightings
+
+
+def _sightings(readings: Readings, extra: Callable[[Value, Value], Any]) -> Iterator[tuple[str, Sighting]]:
     """One run of the reference a stage, in which every node reads the target's tensors."""
     lab = readings.lab
     graph, tape, rig = lab.tape.graph, lab.tape, lab.rig
@@ -47,7 +71,7 @@ def survey(readings: Readings) -> Iterator[Sighting]:
             mine = own.get(name + OWN if name + OWN in own else name)
             added = None if mine is None else compare(name, mine, seen[name], rig.blame)
             carried = compare(name, expected[name], seen[name], rig.hint)
-            yield Sighting(name, expected[name], seen[name], mine, carried, added)
+            yield name, Sighting(carried, added, extra(expected[name], seen[name]))
 
 
 def _recompute(readings: Readings, nodes: list[int], names: list[str], fed: Values) -> Values:

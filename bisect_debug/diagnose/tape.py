@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Collection, Container, Sequence
 from functools import cached_property
@@ -15,19 +16,27 @@ from ..engines.runner import Held
 from ..engines.worker import EngineFailed
 from ..graph.cut import CannotCut, cut
 from ..graph.index import Graph
-from ..graph.sizes import result_bytes
+from ..graph.sizes import inferred_bytes, result_bytes, size_probe
 from .rig import Rig, Scratch
 
 # The budget is shared by the tape, the target's tensors, the copies being compared, and the layer survey.
 SHARES = 4
+BYTES_PER_SECOND = 4 << 30  # a run too short to have written a stage at this rate needs no measuring
 MAX_STAGE_NODES = 2500  # engines take more than linear time to load a model with many outputs
 
 
 class Stages:
     """The nodes in order, divided so that the results of one stage fit its share of the budget."""
 
-    def __init__(self, graph: Graph, nodes: Collection[int], feeds: Values, budget: int) -> None:
-        sizes = result_bytes(graph, feeds)
+    def __init__(self, rig: Rig, graph: Graph, nodes: Collection[int], feeds: Values) -> None:
+        known, budget = inferred_bytes(graph, feeds), rig.budget
+        unknown = [name for node in nodes for name in graph.results[node] if name in graph.used and name not in known]
+        if unknown and rig.limits.reference_seconds * BYTES_PER_SECOND > budget // SHARES:
+            with contextlib.suppress(EngineFailed, CannotExchange):
+                probe = size_probe(graph, nodes, unknown, feeds)
+                counts = rig.evaluate(rig.recorder.whole, probe)
+                known.update((name, 4 * int(counts[count])) for name, count in probe.outputs.items())
+        sizes = result_bytes(graph, known)
         self.nodes: list[list[int]] = [[]]
         self.bytes = [0]
         self.of: dict[int, int] = {}
@@ -61,7 +70,7 @@ class Tape:
 
     @cached_property
     def stages(self) -> Stages:
-        return Stages(self.graph, self.nodes, self.feeds, self.rig.budget)
+        return Stages(self.rig, self.graph, self.nodes, self.feeds)
 
     def __contains__(self, name: object) -> bool:
         made = isinstance(name, str) and name in self._wanted and self.graph.producer.get(name) in self.nodes

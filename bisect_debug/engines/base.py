@@ -50,6 +50,7 @@ class Engine(abc.ABC):
             known = ", ".join(["python", *self.defaults])
             raise CannotCheck(f"This engine has no option {key!r}.{suggest(key, self.defaults)} It takes: {known}.")
         self.options = {**self.defaults, **options}
+        self.seconds: float | None = None  # `run` may set this to the time it took without loading
         self.printed = printed  # all that the engine has printed during the current call
 
     @abc.abstractmethod
@@ -67,6 +68,10 @@ class Engine(abc.ABC):
     def tensors(self, program: Path) -> Collection[str] | None:
         """The names that `run` can return without a new conversion; None if only the declared outputs."""
         return None
+
+    def switches(self, op_types: Collection[str]) -> Mapping[str, Mapping[str, str]]:
+        """Options that change how these ops are converted, by the command line that a user would type for each."""
+        return {}
 
     def choice(self, option: str, meanings: Mapping[str, T]) -> T:
         value = self.options[option]

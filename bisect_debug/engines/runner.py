@@ -65,8 +65,11 @@ class Lane:
                 self._worker = self._runner.new_worker()
             return self._worker
 
-    def convert(self, model: Path, folder: Path, limit: Limit) -> Path:
-        return Path(self.worker.call("convert", str(model.absolute()), str(folder), limit=limit))
+    def convert(self, model: Path, folder: Path, limit: Limit, switch: Mapping[str, str] | None = None) -> Path:
+        return Path(self.worker.call("convert", str(model.absolute()), str(folder), dict(switch or {}), limit=limit))
+
+    def switches(self, op_types: Sequence[str]) -> dict[str, dict[str, str]]:
+        return dict(self.worker.call("switches", list(op_types), limit=lambda: START_SECONDS))
 
     def run(self, program: Path, feeds: Values, outputs: Sequence[str], limit: Limit) -> Values:
         results: Values

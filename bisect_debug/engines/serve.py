@@ -33,13 +33,18 @@ class Server:
         self.engine = engine = getattr(importlib.import_module(module), name)(options, self.printed)
         return engine.describe(), engine.faithful, engine.patchable, engine.rounding
 
-    def convert(self, model: str, folder: str) -> str:
+    def convert(self, model: str, folder: str, switch: dict[str, str]) -> str:
         os.chdir(folder)
-        return str(self.engine.convert(Path(model), Path(folder)))
+        engine = type(self.engine)({**self.engine.options, **switch}, self.printed) if switch else self.engine
+        return str(engine.convert(Path(model), Path(folder)))
+
+    def switches(self, op_types: Sequence[str]) -> dict[str, dict[str, str]]:
+        return {command: dict(options) for command, options in self.engine.switches(op_types).items()}
 
     def run(self, program: str, feeds: Values, outputs: Sequence[str]) -> tuple[dict[str, Value], float]:
         start = time.perf_counter()
-        return dict(self.engine.run(Path(program), feeds, outputs)), time.perf_counter() - start
+        results = dict(self.engine.run(Path(program), feeds, outputs))
+        return results, self.engine.seconds or time.perf_counter() - start
 
     def hold(self, handle: int, program: str, feeds: Values, outputs: Sequence[str]) -> list[str]:
         self.held[handle] = self.engine.run(Path(program), feeds, outputs)

@@ -50,6 +50,8 @@ def parse(text: str, role: str, convert_args: str = "", custom_op_libraries: Seq
     adapter = _adapter(name)
     python = _executable(options.pop("python")) if "python" in options else ""
     program = _existing(options.pop("model")) if name == "mnn" and "model" in options else ""
+    if program and not program.endswith(".mnn"):
+        raise CannotCheck(f"model={program} must name a .mnn file.")
     if name == "mnn":
         options["args"] = _converter_arguments(f"{options.get('args', '')} {convert_args}")
         found = [file for file in ("./MNNConvert", "./MNNConvert.exe") if os.path.isfile(file)]

@@ -33,7 +33,7 @@ def entries(graph: Graph, index: int, value_of: Callable[[str], Value], run: Run
     stage = _Stager(graph, value_of)
     if function := called_function(graph, node):
         given = dict(zip(function.input, node.input, strict=False))
-        body = _function_body(function, node)
+        body = function_body(function, node)
         yield stage(f"function {function.name}", body, {}, {name: outer for name, outer in given.items() if outer})
     elif node.op_type == "If":
         taken = bool(value_of(node.input[0]).item())
@@ -121,7 +121,7 @@ def _bound(body: GraphProto, values: Sequence[Value]) -> Values:
     return {item.name: value for item, value in zip(body.input, values, strict=True)}
 
 
-def _function_body(function: FunctionProto, call: NodeProto) -> GraphProto:
+def function_body(function: FunctionProto, call: NodeProto) -> GraphProto:
     body = GraphProto(node=function.node, output=[ValueInfoProto(name=name) for name in function.output])
     given = {item.name: item for item in (*function.attribute_proto, *call.attribute)}
     omitted = set(function.input) - {name for name, outer in zip(function.input, call.input, strict=False) if outer}

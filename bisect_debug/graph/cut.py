@@ -62,7 +62,7 @@ def cut(
             add_constant(model, numpy_helper.from_array(value, name))
         else:
             feeds[name] = value_of(name)
-            model.graph.input.append(graph.inputs.get(name) or declare(name, feeds[name]))
+            model.graph.input.append(graph.inputs.get(name) or _declare_like(graph, name, feeds[name]))
     for node in order:
         copy = model.graph.node.add()
         copy.CopyFrom(graph.nodes[node])
@@ -112,6 +112,15 @@ def declare(name: str, value: Value) -> ValueInfoProto:
     if isinstance(value, list) and value and isinstance(value[0], np.ndarray):
         return helper.make_value_info(name, helper.make_sequence_type_proto(_tensor_type(value[0], None)))
     raise CannotCut(f"the type of {name!r} cannot be told from its value")
+
+
+def _declare_like(graph: Graph, name: str, value: Value) -> ValueInfoProto:
+    """Some faults come of a converter not knowing a size, so a dynamic axis stays dynamic."""
+    declared = declare(name, value)
+    dims = declared.type.tensor_type.shape.dim
+    for axis in graph.open_axes(name, len(dims)):
+        dims[axis].Clear()
+    return declared
 
 
 def _tensor_type(value: Value, shape: Sequence[int] | None) -> TypeProto:

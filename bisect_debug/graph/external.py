@@ -35,6 +35,10 @@ def spans(model: ModelProto) -> list[tuple[TensorProto, Span]]:
     return found
 
 
+def data_files(model: ModelProto, folder: Path) -> set[Path]:
+    return {folder / span.location for _, span in spans(model)}
+
+
 def stored_bytes(tensor: TensorProto) -> int:
     kind = TensorProto.DataType.Name(tensor.data_type)
     packed = 2 if kind.endswith("INT2") else 4 if kind.endswith("INT4") or kind.startswith("FLOAT4") else 0

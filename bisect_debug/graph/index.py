@@ -9,11 +9,12 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto, NodeProto, SparseTensorProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, SparseTensorProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from ..arrays import Array
 from ..errors import CannotCheck
 from . import walk
+from .inference import inferred_types
 
 RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
@@ -105,6 +106,24 @@ class Graph:
         random = [name for node in self.nodes if node.op_type in RANDOM_OPS for name in node.output]
         varying = self.downstream([*self.inputs, *random])
         return {name for name, node in self.producer.items() if node not in varying} - set(random)
+
+    def open_axes(self, name: str, rank: int) -> list[int]:
+        """The axes whose size a converter cannot know."""
+        if self._declared_types is None:
+            return []
+        kind = self.inputs[name].type.tensor_type if name in self.inputs else self._declared_types.get(name)
+        known = kind.shape.dim if kind is not None and len(kind.shape.dim) == rank else None
+        return [axis for axis in range(rank) if known is None or known[axis].dim_value <= 0]
+
+    @cached_property
+    def _declared_types(self) -> dict[str, TypeProto.Tensor] | None:
+        """None if the inputs have fixed shapes."""
+        if all(dim.dim_value > 0 for value in self.inputs.values() for dim in value.type.tensor_type.shape.dim):
+            return None
+        inputs = [ValueInfoProto.FromString(value.SerializeToString()) for value in self.inputs.values()]
+        for dim in (dim for value in inputs for dim in value.type.tensor_type.shape.dim if dim.dim_value < 0):
+            dim.Clear()
+        return inferred_types(self.model, self.nodes, inputs)
 
     @cached_property
     def labels(self) -> list[str]:

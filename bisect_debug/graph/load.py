@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from google.protobuf.message import DecodeError, EncodeError
 from onnx import ModelProto
 
 from ..errors import CannotCheck
+from ..files import require_apart
 from . import external, walk
 from .index import Graph
 
@@ -15,9 +17,12 @@ MAX_FILE_BYTES = 2**31 - 1  # protobuf's limit; larger models keep their weights
 MAX_NESTING = 24  # real models nest three or four bodies; protobuf itself gives up at about 32
 
 
-def load(path: Path) -> Graph:
-    """External data stays on disk."""
+def load(path: Path, outputs: Iterable[Path] = ()) -> Graph:
+    """External data stays on disk. None of `outputs`, the files that will be written, may be that data."""
     model = _parse(path)
+    data = external.data_files(model, path.parent)
+    for output in outputs:
+        require_apart(output, data)
     if walk.nesting(model.graph.node) > MAX_NESTING:
         raise CannotCheck(f"{path} nests bodies more than {MAX_NESTING} deep, which is the limit. Flatten some.")
     external.verify(model, path)

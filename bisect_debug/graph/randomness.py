@@ -32,8 +32,9 @@ def draws(graph: Graph) -> list[str]:
     return [name for node in graph.nodes if is_random(graph, node) for name in node.output if name in graph.used]
 
 
-def frozen(graph: Graph, drawn: Values, seed: int) -> tuple[Graph, Values]:
-    """A graph whose top-level draws are inputs, and the feeds for them. A draw inside a body becomes a constant."""
+def frozen(graph: Graph, feeds: Values, seed: int) -> Graph:
+    """Each top-level draw becomes an input, named with `DRAWN` as in `feeds`. A draw in a body becomes a constant."""
+    drawn = {name: feeds[name + DRAWN] for name in draws(graph)}
     model = ModelProto()
     model.CopyFrom(graph.model)
     rng = np.random.default_rng(seed)
@@ -50,7 +51,7 @@ def frozen(graph: Graph, drawn: Values, seed: int) -> tuple[Graph, Values]:
         walk.replace_nodes(holder, inner)
     walk.replace_nodes(model.graph, nodes)
     model.graph.input.extend(declare(name + DRAWN, value) for name, value in drawn.items())
-    return Graph(model, graph.folder), {name + DRAWN: value for name, value in drawn.items()}
+    return Graph(model, graph.folder)
 
 
 def _fixed(node: NodeProto, rng: np.random.Generator) -> list[NodeProto]:

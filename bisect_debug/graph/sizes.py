@@ -3,38 +3,54 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, shape_inference
+from onnx import helper
 
 from ..arrays import Values, size_in_bytes
-from .cut import add_constant, declare, empty_like
+from .cut import Cut, cut, declare
 from .index import Graph
+from .inference import inferred_types
 
-SHAPE_LIKE = 64  # constants of up to this many elements may be shapes, so inference gets their values
+MAY_MAKE_NO_TENSOR = frozenset(
+    {
+        "If",
+        "Loop",
+        "Optional",
+        "SequenceConstruct",
+        "SequenceEmpty",
+        "SequenceErase",
+        "SequenceInsert",
+        "SplitToSequence",
+    }
+)
 
 
-def result_bytes(graph: Graph, feeds: Values) -> list[int]:
-    """From shape inference on a copy without weights. An unknown size is taken to be the largest operand's."""
-    model = empty_like(graph.model)
-    model.graph.input.extend(declare(name, value) for name, value in feeds.items() if isinstance(value, np.ndarray))
-    for name, constant in graph.constants.items():
-        tensor = constant.attribute[0].t if isinstance(constant, NodeProto) else constant
-        if isinstance(tensor, TensorProto) and math.prod(tensor.dims) > SHAPE_LIKE:
-            model.graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
-        else:
-            add_constant(model, constant)
-    model.graph.node.extend(graph.nodes)
+def inferred_bytes(graph: Graph, feeds: Values) -> dict[str, int]:
+    """From shape inference on a copy without weights. Tensors whose size is not found are left out."""
     sizes = {name: size_in_bytes(value) for name, value in feeds.items()}
-    try:
-        inferred = list(shape_inference.infer_shapes(model, data_prop=True).graph.value_info)
-    except (shape_inference.InferenceError, RuntimeError, ValueError):  # a model may fail onnx's checks, yet run
-        inferred = []
-    for value in inferred:
-        kind = value.type.tensor_type
-        if kind.elem_type and kind.HasField("shape") and (count := math.prod(d.dim_value for d in kind.shape.dim)) > 0:
-            sizes[value.name] = count * helper.tensor_dtype_to_np_dtype(kind.elem_type).itemsize
-    totals = []
+    inputs = [declare(name, value) for name, value in feeds.items() if isinstance(value, np.ndarray)]
+    for name, kind in inferred_types(graph.model, graph.nodes, inputs).items():
+        if kind.elem_type and (count := math.prod(dim.dim_value for dim in kind.shape.dim)) > 0:
+            sizes[name] = count * helper.tensor_dtype_to_np_dtype(kind.elem_type).itemsize
+    return sizes
+
+
+def size_probe(graph: Graph, nodes: Collection[int], names: Iterable[str], feeds: Values) -> Cut:
+    """A model whose outputs are the element counts of `names`. It keeps no tensor longer than the model does."""
+    piece = cut(graph, nodes, [], feeds.__getitem__)
+    for name in names:
+        if graph.nodes[graph.producer[name]].op_type not in MAY_MAKE_NO_TENSOR:
+            piece.outputs[name] = f"{name}#size"
+            piece.model.graph.node.append(helper.make_node("Size", [name], [piece.outputs[name]]))
+            piece.model.graph.output.add(name=piece.outputs[name])
+    return piece
+
+
+def result_bytes(graph: Graph, known: Mapping[str, int]) -> list[int]:
+    """For each node. A size that is not known is taken to be the largest operand's."""
+    sizes, totals = dict(known), []
     for operands, results in zip(graph.operands, graph.results, strict=True):
         guess = max((sizes.get(name, 0) for name in operands), default=0)
         totals.append(sum(sizes.setdefault(name, guess) for name in results))

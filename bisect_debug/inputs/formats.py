@@ -70,7 +70,7 @@ def write_npz(path: Path, arrays: Values) -> None:
     with zipfile.ZipFile(path, "w") as archive:
         for name, value in arrays.items():
             if not isinstance(value, np.ndarray):
-                raise CannotCheck(f"{name!r} is no plain tensor, so an .npz file cannot hold it.")
+                raise TypeError(f"{name!r} is no plain tensor, which is all that an .npz file holds")
             plain = value.astype(str) if value.dtype.kind == "O" else value
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 npy.write_array(

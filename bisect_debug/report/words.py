@@ -41,15 +41,9 @@ def listing(items: Sequence[str], most: int = 6) -> str:
 def share(value: float | None) -> str:
     if value is None:
         return ""
-    return (
-        "unbounded"
-        if math.isinf(value)
-        else f"{value:.0%}"
-        if value >= 0.1
-        else f"{value:.1%}"
-        if value >= 0.01
-        else f"{value:.1e}"
-    )
+    if not 0.01 <= value < 100:
+        return "unbounded" if math.isinf(value) else f"{value:.1e}" if value else "0"
+    return f"{value:.0%}" if value >= 0.1 else f"{value:.1%}"
 
 
 def difference(item: Difference) -> str:
@@ -139,29 +133,3 @@ def completeness(report: Report) -> str:
         what = "This explains" if len(report.findings) == 1 else "These explain"
         return f"{what} everything: with the reference's values in their place, the outputs agree."
     return "This does not explain everything: there is a further fault. Run again with --all."
-
-
-def facts(finding: Finding) -> list[tuple[str, str]]:
-    """What is known of a finding, under short headings."""
-    rows = [("inside", f"{node}, {route}") for node, route in zip(finding.scope, finding.route, strict=False)]
-    if finding.reference_nodes:
-        rows.append(("against", listing(finding.reference_nodes, 12)))
-    if item := finding.difference:
-        rows.append(("error", difference(item)))
-        rows += [("worst", worst(item))] * bool(item.wrong)
-    if finding.failure:
-        rows.append(("target", failure(finding.failure)))
-        rows += [("it says", line) for line in finding.failure.message.splitlines()]
-    rows += [("pattern", finding.pattern)] * bool(finding.pattern)
-    if finding.runs:
-        rows.append(("flaky", f"wrong in {finding.runs.wrong} of {finding.runs.total} runs"))
-    rows += [
-        (
-            "sources",
-            f"{share(item.final_error)} at the output from {' + '.join(item.op_types[:8])} ({listing(item.nodes, 1)})",
-        )
-        for item in finding.contributions
-    ]
-    rows += [("proof" if finding.proven else "unproven", line) for line in finding.proof]
-    rows += [("opinion", finding.opinion.text)] if finding.opinion else []
-    return rows + [("cure", finding.switch)] * bool(finding.switch)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 import shlex
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,9 +17,15 @@ import numpy as np
 from ...arrays import Array, Value, Values, is_float, type_text
 from ...errors import CannotCheck
 from ..base import HALF_ROUNDING, CannotExchange, Engine, Refused, Unsupported
-from .mnn_file import tensor_names
+from .mnn_file import require_weights, tensor_names
 
 DEVICES = {"cpu": 0, "metal": 1, "cuda": 2, "opencl": 3, "nn": 5, "opengl": 6, "vulkan": 7}
+SWITCHES = {
+    "--useGeluApproximation=0": {"Erf", "Gelu", "Tanh"},
+    "--convertMatmulToConv=0": {"Einsum", "Gemm", "MatMul"},
+    "--useOriginRNNImpl": {"GRU", "LSTM", "RNN"},
+    "--groupConvNative": {"Conv", "ConvTranspose"},
+}
 PRECISIONS = {"normal": 0, "high": 1, "low": 2}
 
 
@@ -42,6 +49,9 @@ class Mnn(Engine):
         return f"MNN {self.mnn.version()}"
 
     def convert(self, model: Path, folder: Path) -> Path:
+        if model.suffix == ".mnn":
+            require_weights(model)
+            return model
         program = folder / "model.mnn"
         self.call_converter(["-f", "ONNX", "--modelFile", str(model), "--MNNModel", str(program), *self.arguments])
         printed = self.printed()
@@ -52,6 +62,16 @@ class Mnn(Engine):
         if not program.exists():  # the converter's own result is always True
             raise Refused("convert")
         return program
+
+    def switches(self, op_types: Collection[str]) -> Mapping[str, Mapping[str, str]]:
+        found = {}
+        for switch, affected in SWITCHES.items():
+            if not affected.isdisjoint(op_types) and switch.split("=")[0] not in self.options["args"]:
+                arguments = shlex.join([*self.arguments, switch])
+                found[f"MNNConvert -f ONNX --modelFile MODEL.onnx --MNNModel MODEL.mnn {arguments}"] = {
+                    "args": arguments
+                }
+        return found
 
     def call_converter(self, arguments: list[str]) -> None:
         import _tools
@@ -75,7 +95,9 @@ class Mnn(Engine):
         except SystemError:
             raise Refused("load") from None
         self.refuse_fallback()
+        start = time.perf_counter()
         results = net.forward(variables)
+        self.seconds = time.perf_counter() - start
         if len(results) != len(outputs):
             raise Refused("run")
         return _Results(self, program, dict(zip(outputs, results, strict=True)), (net, runtime, variables))

@@ -1,30 +1,76 @@
-"""The tensor names in a .mnn file.
+"""The little that has to be read from a .mnn file, which is a FlatBuffers table.
 
-`expr.load_as_dict` gives the same, but loads every weight: a quarter of the time of a whole comparison.
+`expr.load_as_dict` also lists the tensors, but it loads every weight: a quarter of a whole comparison's time.
 """
 
 from __future__ import annotations
 
 import mmap
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ...errors import CannotCheck
 
-TENSOR_NAME_SLOT = 4 + 2 * 7  # `tensorName` is field 7 of the FlatBuffers table `Net`
+# Field numbers, from MNN's schema.
+NET_OPS, NET_TENSOR_NAMES = 3, 7
+OP_PARAMETER_TYPE, OP_PARAMETER = 1, 2
+EXTERNAL = {7: 9, 9: 6, 58: 3, 88: 5}  # `external` in Blob, Convolution2D, Scale and LayerNorm, by parameter type
+
+
+class _Buffer:
+    def __init__(self, data: mmap.mmap) -> None:
+        self.data = data
+        self.root = self.number(0)
+
+    def number(self, position: int, form: str = "<I") -> int:
+        return int(struct.unpack_from(form, self.data, position)[0])
+
+    def follow(self, position: int) -> int:
+        return position + self.number(position)
+
+    def field(self, table: int, index: int) -> int:
+        """Where the field is stored; 0 if it is absent."""
+        layout, slot = table - self.number(table, "<i"), 4 + 2 * index
+        offset = self.number(layout + slot, "<H") if slot < self.number(layout, "<H") else 0
+        return table + offset if offset else 0
+
+    def items(self, table: int, index: int, width: int = 4) -> range:
+        if not (field := self.field(table, index)):
+            return range(0)
+        vector = self.follow(field)
+        return range(vector + 4, vector + 4 + width * self.number(vector), width)
+
+
+@contextmanager
+def _opened(program: Path) -> Iterator[_Buffer]:
+    try:
+        with program.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            yield _Buffer(data)
+    except (struct.error, ValueError):
+        raise CannotCheck(f"{program} is not an MNN model, or is truncated. Convert it again.") from None
 
 
 def tensor_names(program: Path) -> set[str]:
-    try:
-        with program.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    with _opened(program) as net:
+        starts = map(net.follow, net.items(net.root, NET_TENSOR_NAMES))
+        return {net.data[start + 4 : start + 4 + net.number(start)].decode() for start in starts}
 
-            def word(position: int, form: str = "<I") -> int:
-                return int(struct.unpack_from(form, data, position)[0])
 
-            net = word(0)
-            field = net + word(net - word(net, "<i") + TENSOR_NAME_SLOT, "<H")
-            vector = field + word(field)
-            starts = [item + word(item) for item in range(vector + 4, vector + 4 + 4 * word(vector), 4)]
-            return {data[start + 4 : start + 4 + word(start)].decode() for start in starts}
-    except (struct.error, ValueError):
-        raise CannotCheck(f"{program} is not an MNN model, or is truncated. Convert it again.") from None
+def require_weights(program: Path) -> None:
+    """MNN loads a model whose .weight file is missing or short, and computes with whatever is there."""
+    needed = 0
+    with _opened(program) as net:
+        if not tensor_names(program):
+            raise ValueError
+        for op in map(net.follow, net.items(net.root, NET_OPS)):
+            kind = net.field(op, OP_PARAMETER_TYPE)
+            if kind and (index := EXTERNAL.get(net.number(kind, "<B"))):
+                spans = net.items(net.follow(net.field(op, OP_PARAMETER)), index, 8)  # an offset, then sizes
+                needed = max(needed, sum(net.number(position, "<q") for position in spans[:3]))
+    weights = program.with_name(program.name + ".weight")
+    if needed > (weights.stat().st_size if weights.is_file() else 0):
+        raise CannotCheck(
+            f"{program} keeps {needed} bytes in {weights.name}, which is missing or short. Put it beside it."
+        )

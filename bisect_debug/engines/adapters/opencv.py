@@ -41,9 +41,9 @@ class OpenCv(Engine):
     def run(self, program: Path, feeds: Values, outputs: Sequence[str]) -> Values:
         dnn = self.cv2.dnn
         # OpenCV 5 can hand a model to ONNX Runtime, which would then be compared with itself.
-        pinned = {"engine": getattr(dnn, name) for name in ("ENGINE_NEW", "ENGINE_OPENCV") if hasattr(dnn, name)}
+        pinned = [getattr(dnn, name) for name in ("ENGINE_OPENCV", "ENGINE_NEW") if hasattr(dnn, name)][:1]
         try:
-            net = dnn.readNetFromONNX(str(program), **pinned)
+            net = dnn.readNetFromONNX(str(program), *pinned)
         except self.cv2.error as error:
             print(error)
             if missing := re.findall(r"(?:unsupported op\w*|of type):? \"?(\w+)", self.printed(), re.IGNORECASE):

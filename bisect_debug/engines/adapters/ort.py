@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -77,7 +78,9 @@ class OnnxRuntime(Engine):
         hidden = {item.name for item in session.get_outputs() if _NOT_IN_NUMPY.search(item.type)}
         names = [name for name in outputs if name not in hidden]
         taken = {item.name for item in session.get_inputs()}
+        start = time.perf_counter()
         results = session.run(names, {name: feeds[name] for name in feeds if name in taken}) if names else []
+        self.seconds = time.perf_counter() - start
         return dict(zip(names, results, strict=True))
 
     def _session_options(self) -> Any:

@@ -1,0 +1,68 @@
+"""The error at every tensor."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, is_float
+from ..compare import ordinary
+from ..diagnose.lab import Lab
+from ..diagnose.readings import Readings
+from ..diagnose.survey import survey
+from ..diagnose.trial import Trial
+from ..records import Layer
+
+
+def layer_table(lab: Lab, trial: Trial) -> tuple[list[Layer], list[str]]:
+    """The rows in graph order, and what limits them."""
+    graph, notes = lab.graph, []
+    sightings = survey(Readings(lab, trial.build), _statistics) if trial.actual else {}
+    if not sightings:
+        notes.append("No layer can be seen, because the target does not run the model with its tensors read.")
+    for item in trial.result.differences:
+        if not item.agrees and item.name in sightings and sightings[item.name].carried.max_error < item.max_error / 4:
+            notes.append(
+                f"The error in {item.name!r} vanishes when every tensor is read, so the layers do not show it."
+            )
+    rows = []
+    for node in sorted(lab.nodes):
+        for name in filter(graph.used.__contains__, graph.results[node]):
+            place = node, name, graph.labels[node], graph.nodes[node].op_type
+            if (item := sightings.get(name)) is None:
+                status = "not in the other model" if name not in lab.tape else "fused away" if sightings else "not run"
+                rows.append(Layer(*place, "", status))
+            elif item.carried.status == "shape":
+                rows.append(Layer(*place, item.carried.expected_type, f"other shape: {item.carried.actual_type}"))
+            else:
+                carried = item.carried
+                added = item.added.relative_error if item.added and item.added.status != "shape" else None
+                status = "wrong" if item.is_wrong else "agrees" if carried.agrees else "differs"
+                errors = carried.relative_error, added, carried.max_error
+                rows.append(Layer(*place, carried.expected_type, status, *errors, **item.extra))
+    return rows, notes
+
+
+def _statistics(expected: Array, actual: Array) -> dict[str, Any]:
+    if expected.shape != actual.shape or expected.dtype.kind in "OUSc":
+        return {}
+    nans = [int(np.count_nonzero(np.isnan(side))) if is_float(side) else 0 for side in (expected, actual)]
+    right = expected.astype(np.float64).ravel()
+    wrong = (actual != 0 if expected.dtype == bool else actual).astype(np.float64).ravel()
+    if not (usable := ordinary(right) & np.isfinite(wrong)).all():
+        right, wrong = right[usable], wrong[usable]
+    with np.errstate(all="ignore"):
+        error = right - wrong
+        signal, noise = float(right @ right), float(error @ error)
+        lengths = math.sqrt(signal * float(wrong @ wrong))
+        cosine = float(right @ wrong) / lengths if 0 < lengths < math.inf else None
+    comparable = 0 < signal < math.inf and 0 < noise < math.inf
+    return {
+        "relative_error": math.sqrt(noise / signal) if comparable else None if noise else 0.0,
+        "cosine": cosine,
+        "sqnr_db": 10 * (math.log10(signal) - math.log10(noise)) if comparable else None,
+        "reference_nans": nans[0],
+        "target_nans": nans[1],
+    }

@@ -1,0 +1,132 @@
+"""A fault as a small model of its own, which can be changed for as long as it still fails."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
+
+from ..arrays import Array, Values, size_in_bytes
+from ..diagnose.fault import Fault
+from ..diagnose.lab import Lab
+from ..diagnose.trial import Trial
+from ..graph import walk
+from ..graph.cut import declare
+from ..graph.index import Graph, constant_value
+
+
+@dataclass(frozen=True)
+class Specimen:
+    model: ModelProto
+    feeds: Values
+
+    @property
+    def size(self) -> int:
+        return self.model.ByteSize() + sum(map(size_in_bytes, self.feeds.values()))
+
+    def copy(self) -> ModelProto:
+        return ModelProto.FromString(self.model.SerializeToString())
+
+    def arrays(self) -> dict[str, Array]:
+        """The feeds by name, and the constants by a number."""
+        constants = {f"#{i}": numpy_helper.to_array(item) for i, item in enumerate(walk.all_tensors(self.model))}
+        return {**{name: value for name, value in self.feeds.items() if isinstance(value, np.ndarray)}, **constants}
+
+    def with_arrays(self, arrays: Values) -> Specimen:
+        model = self.copy()
+        for i, tensor in enumerate(walk.all_tensors(model)):
+            if f"#{i}" in arrays:
+                tensor.CopyFrom(numpy_helper.from_array(np.asarray(arrays[f"#{i}"], order="C"), tensor.name))
+        feeds = {
+            name: np.asarray(arrays[name], order="C") if name in arrays else value for name, value in self.feeds.items()
+        }
+        for value in model.graph.input:
+            for dim, size in zip(value.type.tensor_type.shape.dim, np.shape(feeds[value.name]), strict=False):
+                if dim.dim_value > 0:
+                    dim.dim_value = size
+        return Specimen(model, feeds)
+
+    def with_fixed_shapes(self) -> Specimen:
+        model = self.copy()
+        for value in model.graph.input:
+            value.CopyFrom(declare(value.name, self.feeds[value.name]))
+        return Specimen(model, self.feeds)
+
+    def with_initializers(self) -> Specimen:
+        """In place of Constant nodes, so that the only nodes are those at fault."""
+        model = self.copy()
+        for node in list(model.graph.node)[:-1]:
+            if node.op_type == "Constant" and (value := constant_value(node, None)) is not None:
+                model.graph.initializer.append(numpy_helper.from_array(value, node.output[0]))
+                model.graph.node.remove(node)
+        return Specimen(model, self.feeds)
+
+    def renamed(self, rename: Callable[[str], str]) -> Specimen:
+        """Tensors and nodes. Names that would clash get a number."""
+        model, names = self.copy(), {"": ""}
+
+        def new(name: str) -> str:
+            if name not in names:
+                wish = rename(name)
+                taken = {other.lower() for other in names.values()}  # some file systems ignore case
+                names[name] = wish if wish.lower() not in taken else f"{wish}_{len(names)}"
+            return names[name]
+
+        for graph in _graphs(model):
+            for item in (*graph.input, *graph.initializer, *graph.output):
+                item.name = new(item.name)
+            for node in graph.node:
+                node.input[:], node.output[:] = [new(n) for n in node.input], [new(n) for n in node.output]
+        for node in walk.all_nodes(model.graph.node):
+            node.name = new(node.name)
+        return Specimen(model, {names[name]: value for name, value in self.feeds.items()})
+
+
+def extract(fault: Fault) -> Specimen:
+    """Self-contained, and without the exporter's notes, which hold source paths."""
+    assert fault.trial
+    piece = fault.lab.cut(fault.trial.build.nodes)
+    model = piece.model
+    for tensor in walk.all_tensors(model):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            tensor.CopyFrom(numpy_helper.from_array(np.asarray(constant_value(tensor, piece.folder)), tensor.name))
+    for graph in _graphs(model):
+        graph.name = "reproducer" if graph is model.graph else "body"
+        del graph.value_info[:]
+        for item in (graph, *graph.node, *graph.initializer, *graph.input, *graph.output):
+            item.ClearField("doc_string")
+            item.ClearField("metadata_props")
+        for item in (item for node in graph.node for item in node.attribute if item.HasField("t")):
+            item.t.ClearField("name")
+        for dim in (dim for value in (*graph.input, *graph.output) for dim in value.type.tensor_type.shape.dim):
+            if dim.dim_param:
+                dim.Clear()
+    for value in model.graph.output:
+        value.ClearField("type")
+    return Specimen(model, piece.feeds).renamed(
+        lambda name: re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")[-60:] or "t"
+    )
+
+
+def failing_trial(specimen: Specimen, fault: Fault) -> Trial | None:
+    """The specimen's trial, if it shows the fault's symptom."""
+    rig = fault.lab.rig
+    graph = Graph(specimen.model)
+    lab = Lab(rig, graph, specimen.feeds, graph.outputs)
+    trials = [lab.trial(lab.nodes)]
+    if fault.runs and trials[0].result.passed:
+        trials += lab.rerun(trials[0].build, rig.blame, fault.runs.total // 2)
+    # An error that fades as the tensors shrink would no longer convince anyone.
+    least = min(fault.trial.result.error / 2, 0.05) if fault.trial and fault.kind == "value" else 0
+    return next(
+        (trial for trial in trials if fault.symptom in trial.result.symptoms and trial.result.error >= least), None
+    )
+
+
+def _graphs(model: ModelProto) -> Iterator[GraphProto]:
+    yield model.graph
+    nodes: list[NodeProto] = list(walk.all_nodes(model.graph.node))
+    yield from (body for node in nodes for body in walk.bodies(node))

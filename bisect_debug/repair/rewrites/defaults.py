@@ -1,0 +1,93 @@
+"""Spelling out what a node leaves to the specification's defaults."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from onnx import defs, helper
+
+from ...graph import walk
+from ..site import NotApplicable, Site, require, rewrite
+
+WINDOWED = ("AveragePool", "Conv", "ConvInteger", "ConvTranspose", "LpPool", "MaxPool")
+
+
+def schema_of(site: Site) -> defs.OpSchema:
+    if not defs.has(site.node.op_type, site.opset, site.node.domain):
+        raise NotApplicable
+    return defs.get_schema(site.node.op_type, site.opset, site.node.domain)
+
+
+def omitted_attributes(site: Site) -> dict[str, Any]:
+    node, known = site.node, schema_of(site).attributes
+    implied = {
+        name: helper.get_attribute_value(item.default_value) for name, item in known.items() if item.default_value.type
+    }
+    if node.op_type in WINDOWED:
+        kernel = site.attribute("kernel_shape") or list(site.example(node.input[1]).shape[2:])
+        implied.update(kernel_shape=kernel, strides=[1] * len(kernel), dilations=[1] * len(kernel))
+        if site.attribute("auto_pad", "NOTSET") == "NOTSET" and not site.attribute("output_shape"):
+            implied["pads"] = [0] * 2 * len(kernel)
+        del implied["auto_pad"]
+    if node.op_type == "Transpose":
+        implied["perm"] = list(reversed(range(site.example(node.input[0]).ndim)))
+    given = {item.name for item in node.attribute}
+    return {name: value for name, value in implied.items() if name in known and name not in given and value != []}
+
+
+@rewrite("spelt out its default attributes")
+def default_attributes(site: Site) -> list[str]:
+    require(not walk.bodies(site.node) and (omitted := omitted_attributes(site)))
+    return site.again(**omitted)
+
+
+@rewrite("gave it its omitted bias, as zeros", "Conv", "ConvTranspose", "Gemm", "GRU", "LSTM", "RNN")
+def zero_bias(site: Site) -> list[str]:
+    kind, weights = site.node.op_type, site.operand(1)
+    position = 3 if kind in ("GRU", "LSTM", "RNN") else 2
+    require(not site.operand(position))
+    if position == 3:
+        shape = [site.size(weights, 0), 2 * site.size(weights, 1)]
+    elif kind == "ConvTranspose":
+        shape = [site.size(weights, 1) * site.attribute("group", 1)]
+    else:
+        shape = [site.size(weights, int(kind == "Gemm" and not site.attribute("transB", 0)))]
+    inputs = site.node.input
+    return site.again([*inputs[:position], site.like(weights, np.zeros(shape)), *inputs[position + 1 :]])
+
+
+@rewrite("spelt out auto_pad as pads", "AveragePool", "Conv", "MaxPool")
+def explicit_pads(site: Site) -> list[str]:
+    mode, source = site.attribute("auto_pad", "NOTSET"), site.operand(0)
+    require(mode != "NOTSET")
+    omitted = omitted_attributes(site)
+    kernel = site.attribute("kernel_shape") or omitted["kernel_shape"]
+    strides, dilations = (site.attribute(name, [1] * len(kernel)) for name in ("strides", "dilations"))
+    totals = []
+    for axis, (width, stride, dilation) in enumerate(zip(kernel, strides, dilations, strict=True), 2):
+        size = 1 if stride == 1 or mode == "VALID" else site.size(source, axis)
+        needed = (math.ceil(size / stride) - 1) * stride + (width - 1) * dilation + 1 - size
+        require(needed >= 0)  # engines disagree on where a window starts when the input is more than enough
+        totals.append(0 if mode == "VALID" else needed)
+    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    return site.again(**{**omitted, "auto_pad": None, "pads": more + less if mode == "SAME_LOWER" else less + more})
+
+
+@rewrite("spelt out its split sizes", "Split")
+def split_sizes(site: Site) -> list[str]:
+    require(not site.operand(1) and not site.attribute("split"))
+    total, parts = site.size(site.operand(0), site.attribute("axis", 0)), len(site.node.output)
+    sizes = [math.ceil(total / parts)] * (parts - 1)
+    sizes.append(total - sum(sizes))
+    if site.opset < 13:
+        return site.again(split=sizes)
+    return site.again([site.operand(0), np.array(sizes, np.int64)], num_outputs=None)
+
+
+@rewrite("counted its axis from the front")
+def positive_axis(site: Site) -> list[str]:
+    axis = site.attribute("axis", 0)
+    require(isinstance(axis, int) and axis < 0 and not site.node.domain and site.node.op_type != "OneHot")
+    return site.again(axis=axis + site.example(site.operand(0)).ndim)

@@ -1,0 +1,79 @@
+"""Elementwise and matrix ops, written with simpler ones."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx import TensorProto
+
+from ...arrays import is_float
+from ..site import Site, require, rewrite
+
+MIRRORED = {"Less": "Greater", "Greater": "Less", "LessOrEqual": "GreaterOrEqual", "GreaterOrEqual": "LessOrEqual"}
+
+
+@rewrite("swapped its operands and mirrored the comparison", *MIRRORED)
+def mirrored_comparison(site: Site) -> str:
+    return site.op(MIRRORED[site.node.op_type], site.operand(1), site.operand(0))
+
+
+@rewrite("wrote it as a comparison that only NaN fails", "IsNaN")
+def is_nan(site: Site) -> str:
+    source = site.operand(0)
+    return site.op("Not", site.op("Greater", site.op("Abs", source), site.like(source, -1)))
+
+
+@rewrite("wrote it as a comparison with the largest float", "IsInf")
+def is_infinite(site: Site) -> str:
+    source = site.operand(0)
+    signs = {(1, 1): "Abs", (1, 0): "Identity", (0, 1): "Neg"}
+    detected = site.attribute("detect_positive", 1), site.attribute("detect_negative", 1)
+    require(detected in signs)
+    return site.op(
+        "Greater", site.op(signs[detected], source), site.like(source, np.finfo(site.example(source).dtype).max)
+    )
+
+
+@rewrite("wrote it as a comparison with zero", "Cast")
+def cast_to_bool(site: Site) -> str:
+    source = site.operand(0)
+    require(site.attribute("to") == TensorProto.BOOL and site.example(source).dtype.kind in "fi")
+    return site.op("Not", site.op("Equal", source, site.like(source, 0)))
+
+
+@rewrite("wrote it as two Relu", "PRelu")
+def leaky(site: Site) -> str:
+    source = site.operand(0)
+    require(is_float(site.example(source)))
+    below = site.op("Relu", site.op("Neg", source))
+    return site.op("Sub", site.op("Relu", source), site.op("Mul", below, site.operand(1)))
+
+
+@rewrite("wrote it as a MatMul", "Gemm")
+def general_product(site: Site) -> str:
+    left, right = (
+        site.op("Transpose", site.operand(i), perm=[1, 0]) if site.attribute(flag, 0) else site.operand(i)
+        for i, flag in enumerate(("transA", "transB"))
+    )
+
+    def scaled(name: str, factor: str) -> str:
+        value = site.attribute(factor, 1.0)
+        return name if value == 1 else site.op("Mul", name, site.like(site.operand(0), value))
+
+    product = scaled(site.op("MatMul", left, right), "alpha")
+    return site.op("Add", product, scaled(site.operand(2), "beta")) if site.operand(2) else product
+
+
+@rewrite("split it into Einsums of two operands", "Einsum")
+def pairwise_einsum(site: Site) -> str:
+    equation = site.attribute("equation").replace(" ", "")
+    given, arrow, result = equation.partition("->")
+    require(len(site.node.input) > 2 and "." not in equation)
+    terms, current = given.split(","), site.operand(0)
+    result = result if arrow else "".join(sorted(letter for letter in set(given) - {","} if given.count(letter) == 1))
+    held = terms[0]
+    for position, term in enumerate(terms[1:], 1):
+        later = "".join(terms[position + 1 :]) + result
+        kept = "".join(letter for letter in dict.fromkeys(held + term) if letter in later)
+        kept = result if position == len(terms) - 1 else kept
+        current, held = site.op("Einsum", current, site.operand(position), equation=f"{held},{term}->{kept}"), kept
+    return current

@@ -1,0 +1,150 @@
+"""Trying rewrites on a fault's own cut, the least intrusive first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from onnx import ModelProto, NodeProto
+
+from ..arrays import Array
+from ..compare import Tolerance, compare
+from ..diagnose.fault import Fault
+from ..diagnose.lab import TRIES_TO_CLEAR, Lab
+from ..errors import CannotCheck
+from ..graph.cut import CannotCut, Cut
+from ..graph.index import Graph, reach
+from . import edit, rewrites
+from .site import NotApplicable, Rewrite, Site
+
+SAME = Tolerance(1e-4, floor=1e-4)  # a rewrite may reorder a sum, and no more
+Step = tuple[Rewrite, int]  # and the node that it is applied to
+
+
+@dataclass
+class Workaround:
+    """Either `replacements` or `whole_model_edit`; neither if nothing helped."""
+
+    replacements: dict[edit.Key, list[NodeProto]] = field(default_factory=dict)
+    changes: list[tuple[str, str, str]] = field(default_factory=list)  # op type, what was done, node
+    whole_model_edit: str = ""
+    tried: list[str] = field(default_factory=list)
+
+
+class Workbench:
+    """Remembers what worked for each kind of fault, and what has been applied to each place already."""
+
+    def __init__(self) -> None:
+        self.tag = "fix"
+        self._worked: set[tuple[Rewrite, str]] = set()
+        self._applied: set[tuple[Rewrite, str]] = set()
+
+    def workaround(self, fault: Fault) -> Workaround:
+        lab, graph, tried = fault.lab, fault.lab.graph, []
+        nodes = fault.trial.build.nodes if fault.trial else fault.nodes
+        piece = lab.cut(nodes)
+        # Once inlined, a function's nodes are rewritten like any others in the next round.
+        if piece.model.functions or any(route.startswith("function") for route in fault.route):
+            return Workaround(whole_model_edit=edit.INLINE)
+        if (model := edit.standard_opset_first(piece.model)) and self._cures(fault, piece, model):
+            return Workaround(whole_model_edit=edit.REORDER)
+
+        def is_new(steps: Sequence[Step]) -> bool:
+            return any((rewrite, graph.labels[node]) not in self._applied for rewrite, node in steps)
+
+        def is_unproven(steps: Sequence[Step]) -> bool:
+            return not all((rewrite, graph.nodes[node].op_type) in self._worked for rewrite, node in steps)
+
+        for steps in sorted(filter(is_new, self._plans(lab, nodes)), key=is_unproven):
+            found = self._written(lab, steps)
+            if not found.replacements:
+                continue
+            tried += [f"{op_type}: {what}" for op_type, what, _ in found.changes]
+            touched = {node for _, node in steps}
+            between = (
+                reach(nodes, graph.children) & reach(touched, graph.parents.__getitem__) if touched - nodes else set()
+            )
+            piece = lab.cut(nodes | between)
+            if self._cures(fault, piece, edit.replaced(piece.model, found.replacements)):
+                steps = [*steps, *((steps[0][0], node) for node in self._alike(fault, steps))]
+                self._worked.update((rewrite, graph.nodes[node].op_type) for rewrite, node in steps)
+                self._applied.update((rewrite, graph.labels[node]) for rewrite, node in steps)
+                return self._written(lab, steps)
+        return Workaround(tried=list(dict.fromkeys(tried)))
+
+    def _plans(self, lab: Lab, nodes: frozenset[int]) -> Iterator[list[Step]]:
+        graph, order = lab.graph, sorted(nodes)
+
+        def each(family: Sequence[Rewrite], among: Sequence[int]) -> Iterator[list[Step]]:
+            return ([(rewrite, node)] for rewrite in family for node in among)
+
+        yield from each(rewrites.SPELLINGS, order)
+        # One node is no fusion, so a barrier is the last resort for it.
+        yield from each(rewrites.BARRIERS if len(order) > 1 else [], order)
+        yield from each([*rewrites.RANK_CHANGES, *rewrites.LOWERINGS], order)
+        # Nodes that convert only together have to be lowered together.
+        own = [
+            (rewrite, node)
+            for node in order
+            for rewrite in rewrites.LOWERINGS
+            if graph.nodes[node].op_type in rewrite.op_types
+        ]
+        yield from [own] if len(own) > 1 else []
+        constant = reach(
+            nodes, lambda node: [c for c in graph.children(node) if graph.static.issuperset(graph.results[c])]
+        )
+        yield from each(rewrites.FOLDINGS, sorted(constant))
+        yield from each(rewrites.BARRIERS if len(order) == 1 else [], order)
+
+    def _alike(self, fault: Fault, steps: Sequence[Step]) -> list[int]:
+        """The other nodes that have the same fault, whether or not it showed in them on these inputs."""
+        (rewrite, index), graph = steps[0], fault.lab.graph
+        if fault.kind == "unsupported":
+            return sorted(fault.nodes - {index})
+        if rewrite not in rewrites.SPELLINGS:
+            return []
+        form = graph.nodes[index].op_type, [item.name for item in graph.nodes[index].attribute]
+        others = ((node, graph.nodes[node]) for node in sorted(fault.lab.nodes - {index}))
+        return [node for node, proto in others if (proto.op_type, [item.name for item in proto.attribute]) == form]
+
+    def _written(self, lab: Lab, steps: Sequence[Step]) -> Workaround:
+        found, graph = Workaround(), lab.graph
+        for rewrite, index in steps:
+            node = graph.nodes[index]
+            if edit.key(node) not in found.replacements and (nodes := rewrite(self._site(lab, index))):
+                found.replacements[edit.key(node)] = nodes
+                found.changes.append((node.op_type, rewrite.description, graph.labels[index]))
+        return found
+
+    def _site(self, lab: Lab, index: int) -> Site:
+        graph = lab.graph
+
+        def example(name: str) -> Array:
+            if (value := lab.tape.array(name)) is None:
+                raise NotApplicable
+            return value
+
+        def is_constant(name: str) -> bool:
+            return name in graph.constants or name in graph.static
+
+        def open_axes(name: str) -> list[int]:
+            return [] if is_constant(name) else graph.open_axes(name, example(name).ndim)
+
+        return Site(graph.nodes[index], graph.opset, example, is_constant, open_axes, self.tag)
+
+    def _cures(self, fault: Fault, piece: Cut, model: ModelProto) -> bool:
+        """The rewritten cut must equal the old one on the reference, and pass on the target."""
+        rig, old = fault.lab.rig, fault.lab
+        try:
+            graph = Graph(model, piece.folder)
+            lab = Lab(rig, graph, piece.feeds, graph.outputs)
+            if not all(compare(name, old.tape[name], lab.tape[name], SAME).agrees for name in graph.outputs):
+                return False
+        except (CannotCut, CannotCheck):
+            return False
+        trial = lab.trial(lab.nodes)
+        if fault.rounding:
+            return trial.result.passed and trial.result.error < old.result(fault.nodes).error / 10
+        unsteady = fault.runs or (fault.trial and fault.trial.result.corrupts)
+        repeats = lab.rerun(trial.build, rig.blame, TRIES_TO_CLEAR) if unsteady and trial.result.passed else []
+        return all(run.result.passed for run in (trial, *repeats))

@@ -1,0 +1,98 @@
+"""A report's content as rows of a heading and a text, for the terminal and the page alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..records import Finding, NodeDetail, Report
+from .words import difference, failure, listing, share, worst
+
+Rows = list[tuple[str, str]]
+MOST_ROWS = 12
+
+
+def signature(node: NodeDetail) -> str:
+    attributes = "".join(f" {name}={value}" for name, value in node.attributes.items())
+    operands, results = (", ".join(kind for _, kind in side) for side in (node.inputs, node.outputs))
+    return f"{node.op_type}{attributes} ({operands}) -> {results}"
+
+
+def detailed(finding: Finding) -> Sequence[NodeDetail]:
+    return finding.details[:1] if finding.kind == "unsupported" else finding.details
+
+
+def group_facts(group: Sequence[Finding]) -> Rows:
+    """All that follows the nodes that are shown in detail."""
+    first = group[0]
+    rest = first.nodes[len(detailed(first)) :]
+    most = len(rest) if first.kind == "unsupported" else 6
+    rows = [("and" if first.details else "nodes", listing(rest, most))] if rest else []
+    elsewhere = [("also at", " > ".join([*other.scope, other.nodes[-1]])) for other in group[1:] if other.nodes]
+    return rows + facts(first) + _few(elsewhere)
+
+
+def facts(finding: Finding) -> Rows:
+    """What is known of a finding, under short headings."""
+    rows = [("inside", f"{node}, {route}") for node, route in zip(finding.scope, finding.route, strict=False)]
+    if finding.reference_nodes:
+        rows.append(("against", listing(finding.reference_nodes, 12)))
+    if item := finding.difference:
+        rows.append(("error", difference(item)))
+        rows += [("worst", worst(item))] * bool(item.wrong)
+    if finding.failure:
+        rows.append(("target", failure(finding.failure)))
+        rows += [("it says", line) for line in finding.failure.message.splitlines()]
+    rows += [("pattern", finding.pattern)] * bool(finding.pattern)
+    if finding.runs:
+        rows.append(("flaky", f"wrong in {finding.runs.wrong} of {finding.runs.total} runs"))
+    rows += [
+        (
+            "sources",
+            f"{share(item.final_error)} at the output from {' + '.join(item.op_types[:8])} ({listing(item.nodes, 1)})",
+        )
+        for item in finding.contributions
+    ]
+    rows += [("proof" if finding.proven else "unproven", line) for line in finding.proof]
+    rows += [("opinion", finding.opinion.text)] if finding.opinion else []
+    return rows + [("cure", finding.switch)] * bool(finding.switch)
+
+
+def setting(report: Report) -> Rows:
+    inputs = [("inputs", f"{item.name}  {item.type}  {item.origin}") for item in report.inputs]
+    return [("model", report.model), ("reference", report.reference), ("target", report.target), *_few(inputs)]
+
+
+def outcome(report: Report) -> Rows:
+    rows = []
+    for item in sorted(report.tensors, key=lambda item: item.agrees):
+        rows.append(("agrees" if item.agrees else "differs", f"{item.name}  {item.expected_type}  {difference(item)}"))
+        if item.wrong and not report.findings:
+            rows.append(("differs", f"  worst {worst(item)}"))
+    rows = _few(rows)
+    if report.failure:
+        rows.append(("result", f"the target {failure(report.failure)}"))
+        if not any(finding.failure == report.failure for finding in report.findings):
+            rows += [("it says", text) for text in report.failure.message.splitlines()]
+    if report.runs:
+        rows.append(("runs", f"wrong in {report.runs.wrong} of {report.runs.total} runs"))
+    return rows
+
+
+def _few(rows: Rows) -> Rows:
+    hidden = len(rows) - MOST_ROWS
+    return rows if hidden <= 1 else [*rows[:MOST_ROWS], (rows[MOST_ROWS - 1][0], f"and {hidden} more, in --json")]
+
+
+def afterwards(report: Report) -> Rows:
+    rows = [("note", note) for note in report.notes]
+    for item in report.reproducers:
+        if item.verified:
+            rows.append(("repro", f"{item.folder}: a model of {item.model_bytes:,} bytes that fails in a new process"))
+        rows += [("repro", note) for note in item.notes]
+    if repair := report.repair:
+        rows += [("changed" if repair.written else "would fix", text) for text in repair.changes]
+        rows += [("checked", text) for text in repair.checks]
+        rows += [("remains", text) for text in repair.remaining]
+        cost = f"; it takes {repair.run_time_ratio:.2f} times as long on the target" if repair.run_time_ratio else ""
+        rows.append(("fix", f"wrote {repair.written}{cost}" if repair.written else "no repaired model was written"))
+    return rows

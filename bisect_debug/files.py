@@ -34,6 +34,12 @@ def require_apart(path: Path, protected: Iterable[Path]) -> None:
         raise WouldOverwrite(path)
 
 
+def require_distinct(paths: Iterable[str | os.PathLike[str] | None]) -> None:
+    places = [os.path.realpath(path) for path in paths if path]
+    if len(set(places)) < len(places):
+        raise CannotCheck(f"{max(places, key=places.count)} is given for two different files. Give each its own name.")
+
+
 def require_writable(path: Path, protected: Iterable[Path] = ()) -> None:
     """Refuse a path that cannot be written, or that is one of the files being read."""
     try:

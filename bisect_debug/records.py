@@ -178,3 +178,41 @@ class Report:
     @property
     def exit_status(self) -> int:
         return EXIT_STATUS[self.verdict]
+
+
+Status = Literal["new", "changed", "known", "fixed", "match", "error"]
+
+
+@dataclass(frozen=True)
+class TriagedModel:
+    name: str
+    status: Status
+    model_bytes: int
+    report: Report
+
+    @property
+    def is_regression(self) -> bool:
+        return self.status in ("new", "changed")
+
+
+@dataclass(frozen=True)
+class Cause:
+    cause: str
+    models: tuple[str, ...]
+    example: str  # the smallest of the models
+    finding: Finding  # in that model
+
+
+@dataclass(frozen=True)
+class Triage:
+    """`verdict` is "diverged" only for new or changed faults, and "match" only if every model was checked."""
+
+    verdict: Verdict
+    models: tuple[TriagedModel, ...] = ()
+    causes: tuple[Cause, ...] = ()
+    notes: tuple[str, ...] = ()
+    error: str = ""
+
+    @property
+    def exit_status(self) -> int:
+        return EXIT_STATUS[self.verdict]

@@ -35,14 +35,14 @@ def run(
     chatter: Callable[[str], None] | None = None,
 ) -> Report:
     """A `workshop` that is passed in keeps its workers for the next model."""
-    began, in_memory = time.perf_counter(), hasattr(model, "SerializeToString")
+    began, in_memory = time.perf_counter(), not isinstance(model, (str, os.PathLike))
     label = "<ModelProto>" if in_memory else str(model)
     protected = _protected(None if in_memory else Path(label), options)
     try:
         _require_outputs(options, protected, search)
         options.validate()
         with contextlib.nullcontext(workshop) if workshop else contextlib.closing(Workshop(chatter)) as shop:
-            path = _saved(model, shop) if in_memory else Path(label)
+            path = Path(model) if isinstance(model, (str, os.PathLike)) else _saved(model, shop)
             started = start(path, options, shop)
             from . import pipeline  # the slow imports, now that the engines are at work
 
@@ -104,11 +104,7 @@ def _require_outputs(options: Options, protected: list[Path], search: bool) -> N
         require_free(Path(options.repro))
     if options.fix and (options.against or "model=" in options.target):
         raise CannotCheck("--fix rewrites one ONNX model, so it does not go with --against or a converted file.")
-    places = [os.path.realpath(path) for path in (*options.output_files, options.repro) if path]
-    if len(set(places)) < len(places):
-        raise CannotCheck(
-            f"Two outputs would both be written to {max(places, key=places.count)}. Give each its own name."
-        )
+    files.require_distinct([*options.output_files, options.repro])
     if search and options.names:
         raise CannotCheck("DEBUG searches from the model's outputs and takes no tensor names. Give one or the other.")
     if not search and (options.fix or options.repro or options.all_faults):

@@ -21,10 +21,16 @@ class Started:
     program: Future[Path]  # the untouched file, converted
 
 
-def start(model: Path, options: Options, workshop: Workshop) -> Started:
+def engines(options: Options, workshop: Workshop) -> tuple[Runner, Runner]:
+    """The reference and the target."""
     libraries = [Path(path) for path in options.custom_op_libraries]
-    reference = workshop.runner(spec.parse(options.reference, "reference", "", libraries), "reference")
-    target = workshop.runner(spec.parse(options.target, "target", options.convert_args, libraries), "target")
+    reference = spec.parse(options.reference, "reference", "", libraries)
+    target = spec.parse(options.target, "target", options.convert_args, libraries)
+    return workshop.runner(reference), workshop.runner(target, "target")
+
+
+def start(model: Path, options: Options, workshop: Workshop) -> Started:
+    reference, target = engines(options, workshop)
     limits = Limits(options.timeout, os.path.getsize(model) if os.path.isfile(model) else 0)
     program: Future[Path] = Future()
     if os.path.isfile(model):  # anything else is refused in a moment, and a pipe would block the converter

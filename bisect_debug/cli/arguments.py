@@ -56,6 +56,7 @@ def model_parser() -> Parser:
         "--range", dest="ranges", action="append", type=_range, metavar="NAME:LOW,HIGH", help="an input's values"
     )
     given.add_argument("--save-inputs", metavar="FILE.npz", help="write the inputs that were used")
+    parser.add_argument("-v", "--verbose", action="store_true", help="show what the engines print")
     parser.add_argument("--against", metavar="OTHER.onnx", help="the reference runs OTHER, the target runs MODEL")
     out = parser.add_argument_group("evidence")
     out.add_argument("--layers", action="store_true", help="measure the error at every tensor")
@@ -101,7 +102,6 @@ def _add_shared(parser: Parser) -> argparse._ArgumentGroup:
     parser.add_argument("--all", dest="all_faults", action="store_true", help="every fault, not only the first")
     parser.add_argument("--json", metavar="FILE", help="write the report for programs, whatever the verdict")
     parser.add_argument("--html", metavar="FILE", help="write a page that works offline")
-    parser.add_argument("-v", "--verbose", action="store_true", help="show what the engines print")
     engines = parser.add_argument_group(
         "engines", "ENGINE is mnn, ort, onnx, openvino or opencv, then :option=value,..."
     )

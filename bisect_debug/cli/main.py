@@ -19,11 +19,11 @@ from . import arguments, progress
 
 
 def main(words: Sequence[str]) -> int:
-    if words[:1] == ["triage"]:
-        from .triage import main as triage
-
-        return triage(words[1:])
     try:
+        if list(words[:1]) == ["triage"]:
+            from .triage import main as triage
+
+            return triage(words[1:])
         parsed = arguments.model_parser().read(words)
         from .. import session
 

@@ -5,14 +5,18 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 from ..report.words import inert
+
+if TYPE_CHECKING:
+    from rich.status import Status
 
 
 @contextmanager
 def status_line() -> Iterator[Callable[[str], None]]:
     with ExitStack() as stack:
-        shown = []
+        shown: list[Status] = []
 
         def update(text: str) -> None:
             if not sys.stderr.isatty():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,6 +25,7 @@ from .reference import ReferenceModel
 
 TWIN_BYTES = 256 << 20  # a larger model is not loaded twice at once
 RUNS_WHEN_VARYING = 12
+QUICK_RUNS, QUICK_SECONDS = 10, 0.025
 
 
 @dataclass
@@ -153,7 +155,19 @@ class Subject:
         rig = self.rig
         if build.program is None or rig.limits.model_bytes >= TWIN_BYTES:
             return lab.run(build, rig.tolerance, rig.target.whole)
-        twin = rig.workshop.submit(lab.run, build, rig.tolerance, rig.target.cuts)
+
+        def repeatedly() -> Trial:
+            """A quick model runs several times, since a stray write may need another heap to hit something."""
+            _ = rig.target.cuts.worker.traits  # its start does not count
+            deadline = time.perf_counter() + QUICK_SECONDS
+            trial = lab.run(build, rig.tolerance, rig.target.cuts)
+            for _ in range(QUICK_RUNS):
+                if trial.result.passed and time.perf_counter() < deadline:
+                    rig.target.cuts.stir()
+                    trial = lab.run(build, rig.tolerance, rig.target.cuts)
+            return trial
+
+        twin = rig.workshop.submit(repeatedly)
         trial, second = lab.run(build, rig.tolerance, rig.target.whole), twin.result()
         rig.varies = rig.varies or not trial.result.repeats(second.result)
         return second if trial.result.passed else trial

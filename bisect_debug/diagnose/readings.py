@@ -65,7 +65,7 @@ class Readings:
             actual = None
         expected = self.lab.tape.array(name) if isinstance(actual, np.ndarray) else None
         # Quantised tensors may be kept with the other sign, and shifted to suit.
-        if expected is None or {actual.dtype.name, expected.dtype.name} == {"int8", "uint8"}:
+        if actual is None or expected is None or {actual.dtype.name, expected.dtype.name} == {"int8", "uint8"}:
             self.unreadable.add(name)
             return None
         return actual

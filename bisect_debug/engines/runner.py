@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import shutil
 import tempfile
@@ -9,7 +10,6 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -72,9 +72,8 @@ class Lane:
         return dict(self.worker.call("switches", list(op_types), limit=lambda: START_SECONDS))
 
     def run(self, program: Path, feeds: Values, outputs: Sequence[str], limit: Limit) -> Values:
-        results: Values
         results, self.seconds = self.worker.call("run", str(program), dict(feeds), list(outputs), limit=limit)
-        return results
+        return dict(results)
 
     def hold(self, program: Path, feeds: Values, outputs: Sequence[str], limit: Limit) -> Held:
         worker, handle = self.worker, next(_handles)
@@ -109,27 +108,22 @@ class Runner:
 
     def warm_up(self) -> None:
         """Start a worker now, for the next lane that needs one."""
-        if not self._spares:
+        if not any(spare.alive for spare in self._spares):
             self._spares.append(self.workshop.start_worker(self.spec))
 
     def new_worker(self) -> Worker:
-        try:
-            return self._spares.pop()
-        except IndexError:
-            return self.workshop.start_worker(self.spec)
+        with contextlib.suppress(IndexError):  # another thread may take the last one
+            if (spare := self._spares.pop()).alive:
+                return spare
+        return self.workshop.start_worker(self.spec)
 
-    @contextmanager
+    @contextlib.contextmanager
     def fresh(self) -> Iterator[Lane]:
         """A process that has run nothing else."""
         lane = Lane(self)
         try:
             yield lane
         finally:
-            lane.stop()
-
-    def retire(self) -> None:
-        """A faulty model may have left a process corrupt, so the next model gets new ones."""
-        for lane in (self.whole, self.cuts):
             lane.stop()
 
 
@@ -171,22 +165,27 @@ class Workshop:
             self._workers.append(worker := Worker(spec, self._new_folder(), self._chatter))
             return worker
 
-    def tidy(self) -> None:
-        """Make ready for another model, keeping the workers."""
+    def tidy(self, *, retire: bool) -> None:
+        """Make ready for another model, with the same workers unless told to `retire` them."""
+        if retire:
+            self.kill()
         while self._pending:
             self._pending.pop().exception()
         while self._folders:
             shutil.rmtree(self._folders.pop(), ignore_errors=True)
-        for worker in [worker for worker in self._workers if not worker.alive]:
+        for worker in [worker for worker in self._workers if retire or not worker.alive]:
             worker.stop()
             self._workers.remove(worker)
             shutil.rmtree(worker.folder, ignore_errors=True)
 
+    def kill(self) -> None:
+        for worker in self._workers:
+            worker.kill()
+
     def close(self) -> None:
         with self._lock:
             self._closed = True
-        for worker in self._workers:
-            worker.kill()
+        self.kill()
         self._threads.shutdown(cancel_futures=True)
         for worker in self._workers:
             worker.stop()

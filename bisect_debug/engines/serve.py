@@ -57,8 +57,9 @@ class Server:
         return self.engine.tensors(Path(program))
 
     def stir(self) -> None:
-        blocks = [os.urandom(600 + 32 * size) for size in os.urandom(256)]
-        self.ballast = [block for block in blocks if block[0] % 2]
+        # Bytes below 64 are small, finite floats: padding that a kernel multiplies by zero stays harmless.
+        blocks = [(size, bytes([size % 64]) * (600 + 16 * size)) for size in os.urandom(128)]
+        self.ballast = [block for size, block in blocks if size % 2]
 
     def printed(self) -> str:
         return (self.home / LOG).read_text("utf-8", "replace")

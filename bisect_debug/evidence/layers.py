@@ -22,10 +22,11 @@ def layer_table(lab: Lab, trial: Trial) -> tuple[list[Layer], list[str]]:
     sightings = survey(Readings(lab, trial.build), _statistics) if trial.actual else {}
     if not sightings:
         notes.append("No layer can be seen, because the target does not run the model with its tensors read.")
-    for item in trial.result.differences:
-        if not item.agrees and item.name in sightings and sightings[item.name].carried.max_error < item.max_error / 4:
+    for output in trial.result.differences:
+        seen = sightings.get(output.name)
+        if seen and not output.agrees and seen.carried.max_error < output.max_error / 4:
             notes.append(
-                f"The error in {item.name!r} vanishes when every tensor is read, so the layers do not show it."
+                f"The error in {output.name!r} vanishes when every tensor is read, so the layers do not show it."
             )
     rows = []
     for node in sorted(lab.nodes):

@@ -76,8 +76,10 @@ class Specimen:
             return names[name]
 
         for graph in _graphs(model):
-            for item in (*graph.input, *graph.initializer, *graph.output):
-                item.name = new(item.name)
+            for value in (*graph.input, *graph.output):
+                value.name = new(value.name)
+            for tensor in graph.initializer:
+                tensor.name = new(tensor.name)
             for node in graph.node:
                 node.input[:], node.output[:] = [new(n) for n in node.input], [new(n) for n in node.output]
         for node in walk.all_nodes(model.graph.node):

@@ -33,6 +33,8 @@ def load(path: Path, outputs: Iterable[Path] = ()) -> Graph:
 
 
 def save_in_memory_model(model: ModelProto, path: Path) -> Path:
+    if not isinstance(model, ModelProto):
+        raise CannotCheck(f"The model must be a path or an onnx.ModelProto, not {type(model).__name__}.")
     if external.spans(model):
         raise CannotCheck("This ModelProto refers to external data and has no folder. Pass the model's path instead.")
     try:

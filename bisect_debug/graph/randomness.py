@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from ..arrays import Values
 from . import walk
@@ -44,9 +44,10 @@ def frozen(graph: Graph, feeds: Values, seed: int) -> Graph:
             nodes += [helper.make_node("Identity", [n + DRAWN], [n], node.name) for n in node.output if n in drawn]
         else:
             nodes.append(node)
-    holders = [body for node in walk.all_nodes(nodes) for body in walk.bodies(node)]
-    holders += [body for item in model.functions for node in walk.all_nodes(item.node) for body in walk.bodies(node)]
-    for holder in (*reversed(holders), *model.functions):
+    outer = [*nodes, *(node for item in model.functions for node in item.node)]
+    holders: list[GraphProto | FunctionProto] = [*model.functions]
+    holders += [body for node in walk.all_nodes(outer) for body in walk.bodies(node)]
+    for holder in reversed(holders):  # inner ones first, since replacing copies the nodes
         inner = [new for node in holder.node for new in (_fixed(node, rng) if node.op_type in RANDOM_OPS else [node])]
         walk.replace_nodes(holder, inner)
     walk.replace_nodes(model.graph, nodes)

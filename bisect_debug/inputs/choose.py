@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Values, is_float
+from ..arrays import Array, Values, is_float
 from ..errors import CannotCheck
 from ..graph.index import Graph
 from ..options import Options
@@ -152,7 +152,7 @@ class Chooser:
 def weak_outputs(outputs: Values) -> list[str]:
     """Outputs on which almost any engine would agree."""
 
-    def weak(values: np.ndarray) -> bool:  # type: ignore[type-arg]
+    def weak(values: Array) -> bool:
         if not values.size or (values.size > 1 and (values == values.flat[0]).all()):
             return True
         sizes = np.abs(values.astype(np.float32)) if is_float(values) else None

@@ -136,7 +136,7 @@ class Uses:
         return True
 
     def _fixed_axes(self, slot: Slot) -> dict[int, int]:
-        sizes, rank = {}, len(slot.shape or ())
+        sizes, rank = dict[int, int](), len(slot.shape or ())
         names = [
             slot.name,
             *(n.output[0] for n, _ in self.readers.get(slot.name, ()) if n.op_type in ("Cast", "Identity")),

@@ -50,13 +50,7 @@ def fill(slot: Slot, role: Role, how: Filling, context: Context) -> tuple[Array,
     if role.purpose == "mask" and shape:
         mask = np.ones(shape)
         # Only the last row is padded, so that every other has its full length.
-        mask[
-            (
-                *(slice(-1, None) for _ in shape[:1] if len(shape) > 1),
-                ...,
-                slice(shape[-1] - int(shape[-1] * PADDING), None),
-            )
-        ] = 0
+        (mask[-1] if len(shape) > 1 and shape[0] else mask)[..., shape[-1] - int(shape[-1] * PADDING) :] = 0
         return mask, "a 0/1 mask with padding"
     if role.purpose in ("count", "axis"):
         value = 0 if role.purpose == "axis" else 1 if how.narrow else 2

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 from onnx import ModelProto, NodeProto
 
 from ..arrays import Array
@@ -15,7 +16,7 @@ from ..errors import CannotCheck
 from ..graph.cut import CannotCut, Cut
 from ..graph.index import Graph, reach
 from . import edit, rewrites
-from .site import NotApplicable, Rewrite, Site
+from .site import Rewrite, Site, require
 
 SAME = Tolerance(1e-4, floor=1e-4)  # a rewrite may reorder a sum, and no more
 Step = tuple[Rewrite, int]  # and the node that it is applied to
@@ -120,9 +121,8 @@ class Workbench:
         graph = lab.graph
 
         def example(name: str) -> Array:
-            if (value := lab.tape.array(name)) is None:
-                raise NotApplicable
-            return value
+            require((value := lab.tape.array(name)) is not None)
+            return np.asarray(value)
 
         def is_constant(name: str) -> bool:
             return name in graph.constants or name in graph.static

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from ..errors import CannotCheck
 from ..files import write_text
 from ..options import PathLike
-from ..records import Report
+from ..records import Report, Triage
 
 SCHEMA = 1
 T = TypeVar("T")
@@ -56,21 +56,21 @@ def dumps(record: Any) -> str:
     return json.dumps({"schema": SCHEMA, **plain(record)}, indent=1) + "\n"
 
 
-def read_report(path: PathLike) -> Report:
+def read_report(path: PathLike) -> Report | Triage:
     """Open a report that `--json` wrote, in this release or an earlier one."""
     try:
         data = json.loads(Path(path).read_bytes())
         if data["schema"] > SCHEMA:
             raise CannotCheck(f"{path} has schema {data['schema']}, from a newer release. Upgrade bisect_debug.")
-        return rebuild(Report, data)
+        return rebuild(Triage, data) if "causes" in data else rebuild(Report, data)
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise CannotCheck(f"{path} cannot be opened as a report: {error}") from None
 
 
 def overwrite_report(path: Path, report: Report) -> None:
     """For a call that was not understood, where `path` might be anything: only another report is replaced."""
-    if path.is_file() and path.stat().st_size:
+    if path.is_file():
         with path.open("rb") as file:
-            if (b'"schema"' not in file.read(32) and path.suffix != ".json") or path.name == "input.json":
+            if (start := file.read(32)) and b'"schema"' not in start:
                 return
     write_text(path, dumps(report))

@@ -58,6 +58,20 @@ def zero_bias(site: Site) -> list[str]:
     return site.again([*inputs[:position], site.like(weights, np.zeros(shape)), *inputs[position + 1 :]])
 
 
+@rewrite("spelt out its default attributes, bias and initial state", "GRU", "LSTM", "RNN")
+def zero_state(site: Site) -> list[str]:
+    source, weights = site.operand(0), site.operand(1)
+    count = 7 if site.node.op_type == "LSTM" else 6
+    require(not site.attribute("layout", 0) and not all(site.operand(i) for i in range(5, count)))
+    directions, hidden = site.size(weights, 0), site.size(site.operand(2), 2)
+    batch = site.op("Gather", site.op("Shape", source), np.array([1], np.int64))
+    shape = site.op("Concat", np.array([directions], np.int64), batch, np.array([hidden], np.int64), axis=0)
+    state = site.op("Expand", site.like(source, 0), shape)
+    bias = site.operand(3) or site.like(weights, np.zeros([directions, 2 * site.size(weights, 1)]))
+    states = [site.operand(i) or state for i in range(5, count)]
+    return site.again([*site.node.input[:3], bias, site.operand(4), *states, *site.node.input[count:]], **omitted_attributes(site))
+
+
 @rewrite("spelt out auto_pad as pads", "AveragePool", "Conv", "MaxPool")
 def explicit_pads(site: Site) -> list[str]:
     mode, source = site.attribute("auto_pad", "NOTSET"), site.operand(0)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from onnx import FunctionProto, TypeProto
 
 from ...graph import walk
@@ -13,7 +15,8 @@ from .defaults import schema_of
 
 @rewrite("replaced it with its definition from the ONNX specification")
 def specification_body(site: Site) -> list[str]:
-    node, schema = site.node, schema_of(site)
+    node = site.node
+    schema: Any = schema_of(site)  # its stub lacks the function members
     fixed = [version for version in schema.function_opset_versions if version <= site.opset]
     typed = [version for version in schema.context_dependent_function_opset_versions if version <= site.opset]
     require((fixed or typed) and not walk.bodies(node))

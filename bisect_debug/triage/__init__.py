@@ -1,0 +1,1 @@
+"""Many models at once: what broke since the baseline, and how many causes there are."""

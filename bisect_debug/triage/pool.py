@@ -1,0 +1,125 @@
+"""Running jobs through an executor. One model's trouble never stops the others."""
+
+from __future__ import annotations
+
+import multiprocessing
+import multiprocessing.util
+import os
+import signal
+import tempfile
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    as_completed,
+    wait,
+)
+from contextlib import contextmanager
+
+from .. import session
+from ..engines.runner import Workshop
+from ..errors import CannotCheck
+from ..records import Report
+from .zoo import Job
+
+_workshop: Workshop | None = None  # in a process of our own pool, which keeps its engines from model to model
+
+
+def check_model(job: Job) -> Report:
+    for attempt in range(2):
+        report = session.run(job.path, job.options, search=True, workshop=_workshop)
+        if _workshop is None:
+            break
+        # An earlier model may have left an engine corrupt. What is doubtful is tried again on new ones.
+        doubtful = report.runs is not None or any(not item.proven or item.runs for item in report.findings)
+        _workshop.tidy(retire=doubtful or report.verdict == "error" or bool(report.failure and report.failure.signal))
+        if attempt or not doubtful:
+            break
+    return report
+
+
+def on_executor(jobs: Sequence[Job], executor: Executor) -> Generator[tuple[Job, Report]]:
+    futures = {executor.submit(check_model, job): job for job in jobs}
+    try:
+        for future in as_completed(futures):
+            yield futures[future], _result(futures[future], future)
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def on_local_processes(jobs: Sequence[Job], count: int) -> Generator[tuple[Job, Report]]:
+    """A pool dies with any one of its processes. The jobs that it had are then tried again, each alone."""
+    waiting = deque(sorted(jobs, key=lambda job: -job.model_bytes))
+    while waiting:
+        running: dict[Future[Report], Job] = {}
+        with _pool(min(count, len(waiting))) as pool:
+            try:
+                while waiting or running:
+                    while waiting and len(running) <= count:
+                        future = pool.submit(check_model, waiting[0])
+                        running[future] = waiting.popleft()
+                    for future in wait(running, return_when=FIRST_COMPLETED).done:
+                        if isinstance(error := future.exception(), BrokenExecutor):
+                            raise error
+                        job = running.pop(future)
+                        yield job, _result(job, future)
+            except BrokenExecutor:
+                pass
+        for job in running.values():
+            with _pool(1) as pool:
+                yield from on_executor([job], pool)
+
+
+@contextmanager
+def dask_executor(address: str) -> Iterator[Executor]:
+    try:
+        import distributed
+    except ImportError:
+        raise CannotCheck("--dask needs Dask. Install this package with its [dask] extra.") from None
+    try:
+        client = distributed.Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise CannotCheck(f"No Dask scheduler answers at {address}: {error}") from None
+    with client:
+        yield client.get_executor(pure=False)
+
+
+def _result(job: Job, future: Future[Report]) -> Report:
+    if error := future.exception():
+        return Report("error", str(job.path), error=f"The process that checked it failed: {error!r}")
+    return future.result()
+
+
+@contextmanager
+def _pool(count: int) -> Iterator[Executor]:
+    """The processes' scratch folders lie in ours, so that one which is killed leaves nothing."""
+    others = set(multiprocessing.active_children())
+    with (
+        tempfile.TemporaryDirectory(prefix="bisect-debug-", ignore_cleanup_errors=True) as scratch,
+        ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _prepare, (scratch,)) as pool,
+    ):
+        try:
+            yield pool
+        except BaseException:
+            for process in set(multiprocessing.active_children()) - others:
+                process.terminate()
+            raise
+
+
+def _prepare(scratch: str) -> None:
+    global _workshop
+    tempfile.tempdir = scratch
+    _workshop = workshop = Workshop()
+    multiprocessing.util.Finalize(None, workshop.close, exitpriority=0)
+
+    def leave(*_: object) -> None:
+        workshop.kill()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides, and half a search must not pass for a result
+    signal.signal(signal.SIGTERM, leave)

@@ -188,9 +188,9 @@ class Finder:
         return self.rig.varies
 
     def _in_place(self) -> Fault | None:
-        """For a fault that no new conversion shows, such as one in a file that was converted elsewhere."""
+        """For a fault in a file that was converted elsewhere, which no new conversion shows."""
         lab, readings, build = self.lab, self.scene.readings, self.scene.trial.build
-        if not self.rig.target.traits.patchable or not self.lab.result(self.nodes).passed:
+        if not (self.rig.target.spec.program and self.rig.target.traits.patchable):
             return None
         for name in self.unexplained[:SURVEY_SUSPECTS]:
             unit = readings.unit([lab.graph.producer[name]])
@@ -217,7 +217,7 @@ class Finder:
         whole = self.lab.result(self.nodes) if self.nodes else Result()
         if whole.unknown:
             reason = f"The model cannot be cut: {whole.unknown}."
-        elif self.lab.shows(whole, self.symptom):
+        elif self.lab.shows(whole, self.symptom) or whole.error > self.scene.wrong.error / 2 > 0:
             reason = "The model fails, but no part of it that fails alone could be told from harmless differences."
         else:
             reason = (

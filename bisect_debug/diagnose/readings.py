@@ -6,7 +6,7 @@ and asking for a tensor can undo the very fusion that is at fault.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -95,16 +95,19 @@ class Readings:
                 outcomes.add(Outcome.AGREES if difference.agrees else Outcome.DIFFERS)
         return next((item for item in (Outcome.DIFFERS, Outcome.UNKNOWN) if item in outcomes), Outcome.AGREES)
 
+    def next_seen(self, name: str) -> list[str]:
+        """The first tensors after this one that can be seen."""
+        graph = self.lab.graph
+
+        def readers(names: Iterable[str]) -> list[int]:
+            return [node for made in names for node in graph.consumers.get(made, ()) if node in self.build.nodes]
+
+        nodes = reach(readers([name]), lambda node: readers(n for n in graph.results[node] if self.raw(n) is None))
+        return [made for node in sorted(nodes) for made in graph.results[node] if self.raw(made) is not None]
+
     def means_the_same(self, name: str) -> bool:
-        """Whether the next tensors that can be seen follow from this one as the reference would have them."""
-        graph, lab = self.lab.graph, self.lab
-
-        def onward(node: int) -> list[int]:
-            unseen = (made for made in graph.results[node] if self.raw(made) is None)
-            return [child for made in unseen for child in graph.consumers.get(made, ()) if child in self.build.nodes]
-
-        nodes = reach([node for node in graph.consumers.get(name, ()) if node in self.build.nodes], onward)
-        after = [made for node in nodes for made in graph.results[node] if self.raw(made) is not None]
+        """Whether the next tensors follow from this one as the reference would have them."""
+        lab, after = self.lab, self.next_seen(name)
         replayed = self.recomputed(after)
         return replayed is not None and all(
             compare(made, replayed[made], self.value(made), lab.rig.hint).agrees for made in after

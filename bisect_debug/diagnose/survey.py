@@ -34,7 +34,7 @@ class Sighting:
 def survey(readings: Readings, extra: Callable[[Value, Value], Any] = lambda *_: None) -> dict[str, Sighting]:
     """In graph order. `extra` is given the reference's and the target's value while both are at hand.
 
-    A name that survives conversion with another meaning looks wrong, and so do the tensors made from it.
+    A name that survives conversion with another meaning looks wrong, but its error goes no further.
     If its nodes are right when cut out, it is distrusted and the survey is taken again.
     """
     lab, graph = readings.lab, readings.lab.graph
@@ -42,13 +42,24 @@ def survey(readings: Readings, extra: Callable[[Value, Value], Any] = lambda *_:
     for _ in range(ROUNDS):
         lab.rig.progress("measuring what each node adds")
         sightings = dict(_sightings(readings, extra))
-        units = {name: readings.unit([graph.producer[name]]) for name, item in sightings.items() if item.is_wrong}
-        read = {entry for unit in units.values() for entry in graph.entries(unit)}.difference(lab.outputs)
-        doubtful = [name for name, unit in units.items() if name in read and lab.result(unit, shield=True).passed]
+        doubtful = [
+            name
+            for name, item in sightings.items()
+            if item.is_wrong
+            and name not in lab.outputs
+            and not _is_borne_out(item, [sightings[after] for after in readings.next_seen(name) if after in sightings])
+            and lab.result(readings.unit([graph.producer[name]]), shield=True).passed
+        ]
         if not doubtful:
             break
         readings.distrusted.update(doubtful)
     return sightings
+
+
+def _is_borne_out(item: Sighting, after: list[Sighting]) -> bool:
+    """Whether the next tensors carry this one's error on, and add none of their own."""
+    carried_on = any(other.carried.relative_error > item.carried.relative_error / 10 for other in after)
+    return carried_on and not any(other.is_wrong for other in after)
 
 
 def _sightings(readings: Readings, extra: Callable[[Value, Value], Any]) -> Iterator[tuple[str, Sighting]]:

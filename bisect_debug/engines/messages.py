@@ -5,7 +5,7 @@ import re
 MAX_LINES, MAX_LINE = 6, 400
 _ROUTINE = re.compile(
     r"The device supports|CPU Group|Don't has bizCode|Start to |ONNX Model (ir|opset) version|(in|out)putTensors"
-    r"|Converted Success|Check convert result|output: "
+    r"|Converted Success|Check convert result|output: |Check it out|Use While to|The model has subgraphs"
 )
 _CLOCK = re.compile(r"^\[\d\d:\d\d:\d\d\] \S*:\d+: ")
 _SCRATCH = re.compile(r"\S*bisect-debug-\w+[/\\]\S*[/\\]")

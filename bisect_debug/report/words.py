@@ -106,7 +106,7 @@ def headline(report: Report) -> str:
             else f"differs from {reference} on {wrong} of {count(len(report.tensors), 'tensor')}"
         )
         return f"{target} {what}." + (" The cause could not be proven." if first else "")
-    place = f"{ops(first)} ({listing(first.nodes, 2)})"
+    place = f"{ops(first)} ({listing(first.nodes, 2 if sum(map(len, first.nodes[:2])) < 50 else 1)})"
     if first.kind == "precision":
         sentence = f"{target} differs from {reference} by small errors that add up, most from {place}"
     elif first.kind == "amplified":
@@ -132,4 +132,4 @@ def completeness(report: Report) -> str:
             return "Every other node is right for the operands it got."
         what = "This explains" if len(report.findings) == 1 else "These explain"
         return f"{what} everything: with the reference's values in their place, the outputs agree."
-    return "This does not explain everything: there is a further fault. Run again with --all."
+    return "This does not explain everything: the rest of the model differs too. Run again with --all."

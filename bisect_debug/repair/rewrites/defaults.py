@@ -58,7 +58,7 @@ def zero_bias(site: Site) -> list[str]:
     return site.again([*inputs[:position], site.like(weights, np.zeros(shape)), *inputs[position + 1 :]])
 
 
-@rewrite("spelt out its default attributes, bias and initial state", "GRU", "LSTM", "RNN")
+@rewrite("spelt out its omitted bias, initial state and outputs", "GRU", "LSTM", "RNN")
 def zero_state(site: Site) -> list[str]:
     source, weights = site.operand(0), site.operand(1)
     count = 7 if site.node.op_type == "LSTM" else 6
@@ -69,7 +69,9 @@ def zero_state(site: Site) -> list[str]:
     state = site.op("Expand", site.like(source, 0), shape)
     bias = site.operand(3) or site.like(weights, np.zeros([directions, 2 * site.size(weights, 1)]))
     states = [site.operand(i) or state for i in range(5, count)]
-    return site.again([*site.node.input[:3], bias, site.operand(4), *states, *site.node.input[count:]], **omitted_attributes(site))
+    results = site.again([*site.node.input[:3], bias, site.operand(4), *states, *site.node.input[count:]])
+    site.nodes[-1].output.extend(site.new_name(f"state{i}") for i in range(len(results), count - 4))
+    return results
 
 
 @rewrite("spelt out auto_pad as pads", "AveragePool", "Conv", "MaxPool")

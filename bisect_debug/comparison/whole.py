@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from onnx import TensorProto
+
 from ..arrays import Values
 from ..diagnose.lab import Lab
 from ..diagnose.rig import Rig
 from ..diagnose.trial import Build, Result, Trial
+from ..engines.base import HALF_ROUNDING, INT8_ROUNDING
 from ..engines.worker import EngineFailed
 from ..errors import CannotCheck, suggest
 from ..graph import external, randomness, walk
@@ -52,6 +56,7 @@ class Subject:
         self.other = load(other_path, written) if other_path else None
         if self.other:
             _require_same_interface(graph, self.other, options)
+            rig.model_rounding = abs(_rounding(graph) - _rounding(self.other))
             named.require_known(self.other, options.names, str(other_path))
         named.require_known(graph, options.names, path.name)
         self.chooser = Chooser(graph, options)
@@ -185,6 +190,13 @@ class Subject:
             "The target's own random numbers were not checked."
         )
         return self._twice(lab, frozen.result())
+
+
+def _rounding(graph: Graph) -> float:
+    if any(re.search("Quantize|QLinear|Integer", node.op_type, re.IGNORECASE) for node in graph.nodes):
+        return INT8_ROUNDING
+    half = any(tensor.data_type == TensorProto.FLOAT16 for tensor in walk.all_tensors(graph.model))
+    return HALF_ROUNDING if half else 0.0
 
 
 def _require_same_interface(graph: Graph, other: Graph, options: Options) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ..records import Contribution, Kind, Runs
 from ..search.shrink import Nodes
 from .lab import Lab
-from .trial import Symptom, Trial
+from .trial import Result, Symptom, Trial
 
 
 @dataclass
@@ -22,6 +22,8 @@ class Fault:
     pattern: str = ""
     runs: Runs | None = None
     contributions: tuple[Contribution, ...] = ()
+    sources: dict[Nodes, float] = field(default_factory=dict)  # fused nodes that add more than float rounding
+    floor: Result | None = None  # the reference against itself
     scope: tuple[str, ...] = ()
     route: tuple[str, ...] = ()
     position: tuple[int, ...] = ()  # of each enclosing node

@@ -119,10 +119,11 @@ class Finder:
         for name in wrong[:SURVEY_SUSPECTS]:
             unit = readings.unit([self.lab.graph.producer[name]])
             fault = examine(self.lab, unit, self.symptom, self.nodes, 1 if self.rig.varies else 3)
-            if fault is None:
-                self.unexplained.append(name)
-            elif accepted := self._accepted(fault):
+            if accepted := fault and self._accepted(fault):
                 return accepted
+            added = errors[name].added
+            if fault is None and added and not rounding.is_near_a_step(self.lab, unit, added):
+                self.unexplained.append(name)
         self.errors = errors if all(item.added for item in errors.values()) else {}
         return None
 

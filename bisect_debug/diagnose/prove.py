@@ -14,13 +14,13 @@ from ..search.shrink import Nodes, grow, shrink
 from .fault import Fault
 from .lab import Lab
 from .patterns import looks_like_stray_memory
+from .rounding import NEAR_A_STEP
 from .trial import SHAPE, VALUE, Result, Symptom, Trial
 
 COUNTED_RUNS = 12
 CONSUMER_STEPS = 7
 SHARE_THAT_EXPLAINS = 0.25
 QUANTISING_OPS = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear")
-ROUNDED_APART = 0.01  # the share of a quantised tensor that may lie close enough to a step to round either way
 
 
 def examine(lab: Lab, seed: Nodes, symptom: Symptom, within: Container[int], radius: float) -> Fault | None:
@@ -159,6 +159,6 @@ def _rounded_apart(trial: Trial) -> bool:
         item.status == "value"
         and np.issubdtype(trial.build.expected[item.name].dtype, np.integer)
         and item.max_error == 1
-        and item.wrong <= ROUNDED_APART * item.size
+        and item.wrong <= NEAR_A_STEP * item.size
         for item in wrong
     )

@@ -116,7 +116,14 @@ class Readings:
     def recomputed(self, names: Sequence[str]) -> Values | None:
         """What the reference makes of the target's own operands."""
         operands = self.lab.graph.entries(self.unit(self.lab.graph.producers(names)))
-        return self.lab.replay({name: value for name in operands if (value := self.value(name)) is not None}, names)
+        seen = {name: value for name in operands if (value := self.value(name)) is not None}
+        return self.lab.replay({**seen, **self.fed(operands)}, names)
+
+    def fed(self, names: Iterable[str]) -> Values:
+        """Those of `names` for which the target is given the reference's values, in place of an earlier finding's."""
+        return {
+            name: self.build.feeds[name] for name in names if name in self.build.feeds and name not in self.lab.feeds
+        }
 
     def unit(self, nodes: Collection[int]) -> Nodes:
         """`nodes`, and all above them up to the tensors that can be seen."""

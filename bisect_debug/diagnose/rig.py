@@ -53,6 +53,7 @@ class Rig:
     budget: int  # bytes of intermediate tensors, over all processes
     progress: Callable[[str], None] = lambda _: None
     deadline: float = math.inf
+    model_rounding: float = 0.0  # as `Engine.rounding`, where one of two models is a lossy copy of the other
     varies: bool = False  # the target has given different results in different processes
     corrupts: bool = False  # see `Result.corrupts`: each probe gets a new process
     stopped: bool = False  # by Ctrl-C or the deadline: start nothing more
@@ -69,7 +70,7 @@ class Rig:
     @cached_property
     def blame(self) -> Tolerance:
         """What a cut is held to. It gets exact operands, so this is tighter than for a whole model."""
-        rounding = max(self.target.traits.rounding, self.reference.traits.rounding)
+        rounding = max(self.target.traits.rounding, self.reference.traits.rounding, self.model_rounding)
         return Tolerance(
             max(APPROXIMATION, ROUNDING_SLACK * rounding), floor=max(APPROXIMATION_FLOOR, ROUNDING_SLACK * rounding)
         )

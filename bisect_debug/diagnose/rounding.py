@@ -25,6 +25,14 @@ RANKED = 16  # each costs one run of the reference
 SHOWN = 5
 AMPLIFYING_GAIN = 30
 TIE_BREAKERS = frozenset({"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"})
+STEPPED = TIE_BREAKERS | {"Ceil", "DynamicQuantizeLinear", "Floor", "QuantizeLinear", "Round", "Sign"}
+NEAR_A_STEP = 0.01  # the share of a tensor that may lie close enough to a step to round either way
+
+
+def is_near_a_step(lab: Lab, unit: Nodes, error: Difference) -> bool:
+    """Whether a few wrong elements can come of rounding inside fused nodes, one of which is stepwise."""
+    stepped = any(lab.graph.nodes[node].op_type in STEPPED for node in unit)
+    return stepped and len(unit) > 1 and error.status == "value" and error.wrong <= max(NEAR_A_STEP * error.size, 1)
 
 
 def explain(readings: Readings, errors: Mapping[str, Sighting]) -> Fault | None:
@@ -41,7 +49,11 @@ def explain(readings: Readings, errors: Mapping[str, Sighting]) -> Fault | None:
         fault.pattern = f"small errors add up, and {amplifier[1]}" if amplifier else "small errors add up"
     else:
         return None
-    fault.proven = True
+    fault.proven, fault.floor = True, floor
+    added = {name: item.added.relative_error for name, item in errors.items() if item.added and not item.is_wrong}
+    fault.sources = {
+        readings.unit([lab.graph.producer[name]]): error for name, error in added.items() if error > ROUNDING
+    }
     fault.contributions = tuple(contribution for _, contribution in ranking[:SHOWN])
     seen = sum(item.added is not None for item in errors.values())
     fault.proof.append(f"Of the {seen} tensors that can be seen, none that matters is wrong for the operands it got.")
@@ -130,13 +142,13 @@ def _rank(readings: Readings, errors: Mapping[str, Sighting]) -> list[tuple[Node
             final[name] = lab.effect({name: expected}, {name: shifted}).error
     ranking = []
     for name in sorted(final, key=lambda name: (final[name], added[name]), reverse=True)[:SHOWN]:
-        nodes = _source(lab, readings.unit([graph.producer[name]]), added[name])
+        nodes = narrowed_source(lab, readings.unit([graph.producer[name]]), added[name])
         labels, op_types = zip(*((graph.labels[n], graph.nodes[n].op_type) for n in sorted(nodes)), strict=True)
         ranking.append((nodes, Contribution(labels, op_types, added[name], final[name])))
     return ranking
 
 
-def _source(lab: Lab, unit: Nodes, added: float) -> Nodes:
+def narrowed_source(lab: Lab, unit: Nodes, added: float) -> Nodes:
     """The fewest nodes of a fused unit that still add a good part of its error."""
 
     def adds_it(nodes: Nodes) -> bool:

@@ -75,6 +75,7 @@ def _sightings(readings: Readings, extra: Callable[[Value, Value], Any]) -> Iter
         fitting = {
             name: same_type(seen[name], value) for name, value in expected.items() if seen[name].shape == value.shape
         }
+        fitting.update(readings.fed((*made, *graph.entries(nodes))))
         # Wrong integers may be indices out of range, on which the reference fails.
         floats = {name: value for name, value in fitting.items() if is_float(value)}
         own = _recompute(readings, nodes, names, fitting) or _recompute(readings, nodes, names, floats)

@@ -13,7 +13,7 @@ from ..errors import CannotCheck, suggest
 T = TypeVar("T")
 
 HALF_ROUNDING = 2e-3
-BFLOAT_ROUNDING = 1.5e-2
+BFLOAT_ROUNDING = INT8_ROUNDING = 2**-6
 
 
 class Refused(Exception):

@@ -92,6 +92,8 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
 def headline(report: Report) -> str:
     """The verdict in a sentence."""
     target, reference = (engine.split(" (")[0] for engine in (report.target, report.reference))
+    if target == reference:
+        target, reference = "The target", "the reference"
     if report.verdict == "error":
         return f"Cannot tell. {report.error}"
     if report.verdict == "match":

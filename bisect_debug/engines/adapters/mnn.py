@@ -16,7 +16,7 @@ import numpy as np
 
 from ...arrays import Array, Value, Values, is_float, type_text
 from ...errors import CannotCheck
-from ..base import HALF_ROUNDING, CannotExchange, Engine, Refused, Unsupported
+from ..base import HALF_ROUNDING, INT8_ROUNDING, CannotExchange, Engine, Refused, Unsupported
 from .mnn_file import require_weights, tensor_names
 
 DEVICES = {"cpu": 0, "metal": 1, "cuda": 2, "opencl": 3, "nn": 5, "opengl": 6, "vulkan": 7}
@@ -42,6 +42,10 @@ class Mnn(Engine):
         self.device, self.precision = self.choice("device", DEVICES), self.choice("precision", PRECISIONS)
         self.threads = self.number("threads") or 1
         self.rounding = _rounding(self.options)
+        if self.precision == PRECISIONS["low"] and not self.device and "fp16:0" in printed():
+            raise CannotCheck(
+                "This CPU has no float16 arithmetic, so precision=low would run in float32. Leave it out."
+            )
         # How each tensor that was read lies in its program. A patch has to be fed the same way.
         self.layouts: dict[tuple[Path, str], tuple[list[int], Any]] = {}
 
@@ -165,7 +169,7 @@ class _Results(Mapping[str, Value]):
 
 def _rounding(options: Mapping[str, str]) -> float:
     if bits := re.search(r"--weightQuantBits[= ]([2-8])", options["args"]):
-        return 4 / float(2 ** int(bits[1]))
+        return INT8_ROUNDING * float(2 ** (8 - int(bits[1])))
     # On a GPU, "normal" precision stores tensors as float16.
     precision = options["precision"].lower()
     half = precision == "low" or (options["device"].lower() != "cpu" and precision != "high")

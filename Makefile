@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test test-real bench bench-nodes bench-exports clean
+
+# The tool exits 1 when it finds a fault, which is what the demo is for.
+demo: $(VENV)/.base
+	$(BIN)/python -m fixtures build/demo
+	$(BIN)/python -m bisect_debug build/demo/conv_bias.onnx DEBUG; test $$? -eq 1
+
+test: $(VENV)/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest -q -n 2
+
+# Downloads real models, a second MNN and the optional engines, and needs Chromium on PATH.
+test-real: $(VENV)/.extras
+	$(BIN)/pytest -q -n 2 -m real
+
+# make bench ARGS="speed --mnn-script path/to/testMNNFromOnnx.py"
+bench: $(VENV)/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-nodes: $(VENV)/.base
+	$(BIN)/python -m benchmarks.node_tests
+
+bench-exports: $(VENV)/.base
+	$(PYTHON) -m venv $(VENV)-torch
+	$(VENV)-torch/bin/python -m pip install --quiet torch==2.13.0 transformers onnx onnxscript
+	$(VENV)-torch/bin/python benchmarks/export_models.py build/exports
+	$(BIN)/python -m bisect_debug triage build/exports --all; test $$? -le 1
+
+clean:
+	rm -rf build $(VENV) $(VENV)-torch *.egg-info
+
+$(VENV)/.base: setup.cfg
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) --editable .
+	touch $@
+
+$(VENV)/.test $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
+	$(PIP) --editable '.[$*]'
+	touch $@
+
+$(VENV)/.extras: $(VENV)/.test
+	$(PIP) --editable '.[openvino,opencv,dask]'
+	touch $@

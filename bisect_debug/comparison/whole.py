@@ -147,7 +147,8 @@ class Subject:
     def _untouched(self, lab: Lab, feeds: Values, expected: Values) -> Build:
         names = {name: name for name in self.outputs}
         known = {name: expected[name] if name in expected else lab.tape[name] for name in names}
-        build = Build(lab.nodes, self.rig.limits.whole, feeds, names, known)
+        build = Build(frozenset(self.graph.upstream(names)), self.rig.limits.whole, feeds, names, known)
+        build = build if self.rig.target.spec.program else replace(build, model=self.path)
         if self.rig.limits.model_bytes < TWIN_BYTES:
             _ = self.rig.target.cuts.worker  # starts while the conversion ends
         try:
@@ -169,7 +170,7 @@ class Subject:
             for _ in range(QUICK_RUNS):
                 if trial.result.passed and time.perf_counter() < deadline:
                     rig.target.cuts.stir()
-                    trial = lab.run(build, rig.tolerance, rig.target.cuts)
+                    trial = lab.run(lab.anew(build, rig.target.cuts), rig.tolerance, rig.target.cuts)
             return trial
 
         twin = rig.workshop.submit(repeatedly)

@@ -47,16 +47,17 @@ class Finder:
         self.amplifier: Fault | None = None
         self.unexplained: list[str] = []  # wrong for their operands as read, yet right when cut out
         self.errors: dict[str, Sighting] = {}
+        self.surveyed = scene.readings
 
     def find(self) -> Fault:
         varied = self.rig.varies
         self.rig.corrupts = self.scene.wrong.corrupts
         if fault := self._unsupported() or self._by_reading():
             return fault
+        if self.scene.patched:  # only the process that was patched can run it
+            return Fault(self.lab, frozenset(), self.symptom)
         if self.errors and not self.unexplained and (varied or not self._varies()) and (fault := self._rounding()):
             return fault
-        if self.scene.patched:
-            return Fault(self.lab, frozenset(), self.symptom)
         if varied == self.rig.varies and (fault := self._by_cutting()):
             return fault
         if not varied and (self.rig.varies or self._varies()):
@@ -80,9 +81,11 @@ class Finder:
             return None
         surveyed: set[float] = set()
         for attempt in range(TRIES_TO_CLEAR if self.rig.varies else 1):
-            if attempt:
-                self.rig.target.whole.stop()  # the readings are taken again, by another process
             readings = self.scene.readings
+            if attempt and not self.scene.patched:  # the readings are taken again, by another process
+                (lane := self.rig.target.whole).stop()
+                lane.stir()
+                readings = Readings(self.lab, self.lab.anew(self.scene.trial.build, lane))
             seen = readings.difference(difference.name)
             if self.symptom == VALUE and (seen is None or seen.max_error < difference.max_error / 4):
                 continue  # the fault vanishes when tensors are read, so they say nothing about it
@@ -124,11 +127,11 @@ class Finder:
             added = errors[name].added
             if fault is None and added and not rounding.is_near_a_step(self.lab, unit, added):
                 self.unexplained.append(name)
-        self.errors = errors if all(item.added for item in errors.values()) else {}
+        self.errors, self.surveyed = errors if all(item.added for item in errors.values()) else {}, readings
         return None
 
     def _rounding(self) -> Fault | None:
-        fault = rounding.explain(self.scene.readings, self.errors)
+        fault = rounding.explain(self.surveyed, self.errors, self.scene.wrong.error)
         effect, largest = max(self.harmless, key=lambda pair: pair[0], default=(0.0, None))
         ranked = fault.contributions[0].final_error if fault and fault.contributions else 0.0
         if largest and effect > ranked / 2 and not (fault and fault.rounding == "amplified") and confirm(largest):
@@ -183,7 +186,7 @@ class Finder:
         self.rig.progress("checking whether the target varies between processes")
         trial = self.scene.trial
         for _ in range(TRIES_TO_CLEAR // 2):
-            if not self.rig.varies and trial.build.program:
+            if not self.rig.varies and (trial.build.program or self.symptom.fatal):
                 again = self.lab.rerun(trial.build, self.rig.tolerance, 2)
                 self.rig.varies = not all(other.result.repeats(trial.result) for other in again)
         return self.rig.varies

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from ..arrays import is_float
 from ..graph.index import reach
-from ..search.shrink import Nodes
+from ..search.shrink import Nodes, grow
 from .find import Scene
 from .trial import Build, Result, Trial
 
+FEEDING_STEPS = 3
 MAX_HIDDEN = 24  # nodes between a fault and the next tensor that survives conversion
 
 
@@ -26,9 +27,14 @@ def heal(scene: Scene, nodes: Nodes, *, patch: bool) -> Scene:
         outputs_differ = any(not item.agrees and item.name in lab.outputs for item in healed.wrong.differences)
         if healed.wrong.passed or (outputs_differ and all(map(scene.readings.means_the_same, fed))):
             return replace(healed, patched=True)
-    nodes = lab.closed(nodes, scene.trial.build.nodes)
-    rest, outputs = _remainder(scene, _removable(scene, nodes), lab.graph.entries(nodes))
-    return converted(scene, rest, outputs)
+    within = scene.trial.build.nodes
+    # A value that the target cannot be fed, such as the very integer that overflowed, is put in further down.
+    for grown in grow(nodes, lambda node: within.intersection(lab.graph.children(node)), FEEDING_STEPS):
+        removed = lab.closed(grown, within)
+        healed = converted(scene, *_remainder(scene, _removable(scene, removed), lab.graph.entries(removed)))
+        if not healed.wrong.unknown:
+            break
+    return healed
 
 
 def converted(scene: Scene, nodes: Nodes, outputs: list[str]) -> Scene:
@@ -90,6 +96,7 @@ def _patched(scene: Scene, nodes: Nodes) -> Build | None:
         replace(
             build,
             nodes=rest,
+            model=None,
             feeds={**build.feeds, **{name: lab.tape[name] for name in fed}},
             outputs={name: build.outputs.get(name, name) for name in outputs},
             expected={name: lab.tape[name] for name in outputs},

@@ -93,7 +93,8 @@ def _progress(result: Result) -> int:
 
 def _healed(scene: Scene, fault: Fault) -> Scene:
     """Where the target varies, one lucky run does not show that the rest is right."""
-    patch = fault.symptom == VALUE  # a wrong shape is also baked into what the converter made of later nodes
+    # A wrong shape is also baked into what the converter made of later nodes.
+    patch = fault.symptom == VALUE and not scene.lab.rig.varies
     healed = heal(scene, fault.nodes, patch=patch)
     for _ in range(TRIES_TO_CLEAR // 2 if scene.lab.rig.varies else 0):
         if healed.wrong.passed:

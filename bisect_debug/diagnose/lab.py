@@ -23,6 +23,7 @@ from .trial import Build, Result, Symptom, Trial
 
 # A fault that shows in half of all processes slips through this many once in 250 times.
 TRIES_TO_CLEAR = 8
+QUICK_BYTES, QUICK_NODES = 2 << 20, 200  # converts in some tens of milliseconds
 SMALL = 16  # nodes of a cut that is cheap to run many times
 WEIGHT_COST = 10  # a byte of weights, which has to be converted, takes this much longer than a byte of feeds
 
@@ -85,10 +86,23 @@ class Lab:
         size += sum(map(size_in_bytes, piece.feeds.values())) // WEIGHT_COST
         seconds = rig.limits.cut(size, len(nodes))
         build = replace(build, limit=lambda: seconds, feeds=piece.feeds, outputs=piece.outputs, expected=expected)
+        return self._converted(replace(build, model=model), lane, switch)
+
+    def anew(self, build: Build, lane: Lane) -> Build:
+        """Converted again where that is quick or has failed: a converter can read stray memory too."""
+        files = [build.model, build.program] if build.model and build.program else []
+        if build.model and sum(file.stat().st_size for file in files) < QUICK_BYTES and len(build.nodes) < QUICK_NODES:
+            return self._converted(build, lane, None)
+        return build
+
+    def _converted(self, build: Build, lane: Lane, switch: Mapping[str, str] | None) -> Build:
+        assert build.model
+        scratch = Scratch(self.rig.workshop)
         try:
-            return replace(build, program=lane.convert(model, scratch.path, build.limit, switch))
+            program = lane.convert(build.model, scratch.path, build.limit, switch)
         except EngineFailed as error:
-            return replace(build, setback=Result(failure=error.failure))
+            return replace(build, program=None, setback=Result(failure=error.failure))
+        return replace(build, program=program, setback=Result(), scratch=(build.scratch, scratch))
 
     def run(self, build: Build, tolerance: Tolerance, lane: Lane) -> Trial:
         if build.program is None:
@@ -118,8 +132,7 @@ class Lab:
         def once() -> Trial:
             with self.rig.target.fresh() as lane:
                 lane.stir()
-                again = build if build.program else self.build(build.nodes, lane, list(build.outputs))
-                return self.run(again, tolerance, lane)
+                return self.run(self.anew(build, lane), tolerance, lane)
 
         trials: list[Trial] = []
         while len(trials) < count:
@@ -171,7 +184,7 @@ class Lab:
             if computed:
                 piece = cut(graph, self.tape.complete(nodes), computed, value_of, overridden=changed.keys())
                 results = self.rig.evaluate(self.rig.reference.whole, piece)
-            return {name: results[name] if name in computed else value_of(name) for name in outputs}
+            return {name: results[name] if name in computed else changed.get(name, self.tape[name]) for name in outputs}
         except (EngineFailed, CannotCut, CannotExchange, KeyError):
             return None
 

@@ -23,6 +23,7 @@ from .trial import VALUE, Result
 
 RANKED = 16  # each costs one run of the reference
 SHOWN = 5
+SLACK = 10  # independent errors add up as the root of their number, and related ones faster
 AMPLIFYING_GAIN = 30
 TIE_BREAKERS = frozenset({"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"})
 STEPPED = TIE_BREAKERS | {"Ceil", "DynamicQuantizeLinear", "Floor", "QuantizeLinear", "Round", "Sign"}
@@ -35,7 +36,8 @@ def is_near_a_step(lab: Lab, unit: Nodes, error: Difference) -> bool:
     return stepped and len(unit) > 1 and error.status == "value" and error.wrong <= max(NEAR_A_STEP * error.size, 1)
 
 
-def explain(readings: Readings, errors: Mapping[str, Sighting]) -> Fault | None:
+def explain(readings: Readings, errors: Mapping[str, Sighting], seen_error: float) -> Fault | None:
+    """None unless the errors that were measured can account for the one that was seen."""
     lab = readings.lab
     ranking = _rank(readings, errors)
     floor = noise_floor(lab)
@@ -44,7 +46,7 @@ def explain(readings: Readings, errors: Mapping[str, Sighting]) -> Fault | None:
         nodes, gain = amplifier
         fault = Fault(lab, nodes, VALUE, rounding="amplified", pattern=gain)
         fault.proof.append("Fed the target's operands, the reference gives the target's result: this node is right.")
-    elif ranking:
+    elif ranking and ranking[0][1].final_error * math.sqrt(len(errors)) * SLACK >= seen_error:
         fault = Fault(lab, ranking[0][0], VALUE, rounding="precision")
         fault.pattern = f"small errors add up, and {amplifier[1]}" if amplifier else "small errors add up"
     else:
@@ -78,7 +80,7 @@ def noise_floor(lab: Lab) -> Result | None:
                 piece.feeds[name] = np.asarray(np.where(np.isfinite(value), nudged, value))
         results = rig.evaluate(rig.workshop.runner(optimised or spec.parse("ort", "target")).whole, piece)
         return Result(tuple(compare(name, lab.tape[name], results[name], rig.tolerance) for name in lab.outputs))
-    except (EngineFailed, CannotCut, CannotExchange):
+    except (EngineFailed, CannotCut, CannotExchange, KeyError):
         return None
 
 
@@ -101,6 +103,8 @@ def _amplifier(readings: Readings, errors: Mapping[str, Sighting]) -> tuple[Node
         unit = readings.unit([graph.producer[name]])
         operands = [errors[operand].carried for operand in graph.entries(unit) if operand in errors]
         before = max((operand.relative_error for operand in operands), default=0.0)
+        if not (is_near_a_step(lab, unit, item.added) if item.added and item.is_wrong else before):
+            continue
         expected = lab.tape[name]
         sudden = not is_float(expected) or item.carried.relative_error >= AMPLIFYING_GAIN * before
         if not (sudden or item.carried.status == "shape") or not all(operand.agrees for operand in operands):
@@ -129,7 +133,10 @@ def _rank(readings: Readings, errors: Mapping[str, Sighting]) -> list[tuple[Node
     added = {
         name: item.added.relative_error
         for name, item in errors.items()
-        if item.added and 0 < item.added.relative_error < math.inf and is_float(lab.tape.array(name))
+        if item.added
+        and not item.is_wrong
+        and 0 < item.added.relative_error < math.inf
+        and is_float(lab.tape.array(name))
     }
     chosen = set(sorted(added, key=added.__getitem__)[-RANKED:])
     final = {}

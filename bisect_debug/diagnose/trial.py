@@ -79,6 +79,7 @@ class Build:
     feeds: Values = field(default_factory=dict)
     outputs: Mapping[str, str] = field(default_factory=dict)  # as in `Cut`
     expected: Values = field(default_factory=dict)
+    model: Path | None = None  # what was converted, if that can be done again
     program: Path | None = None
     setback: Result = Result()
     hinted: frozenset[str] = frozenset()  # outputs read from inside the program, whose shape means nothing

@@ -13,7 +13,7 @@ from ..arrays import Array, Values, size_in_bytes
 from ..diagnose.fault import Fault
 from ..diagnose.lab import Lab
 from ..diagnose.trial import Trial
-from ..graph import walk
+from ..graph import external, walk
 from ..graph.cut import declare
 from ..graph.index import Graph, constant_value
 
@@ -94,7 +94,7 @@ def extract(fault: Fault) -> Specimen:
     model = piece.model
     for tensor in walk.all_tensors(model):
         if tensor.data_location == TensorProto.EXTERNAL:
-            tensor.CopyFrom(numpy_helper.from_array(np.asarray(constant_value(tensor, piece.folder)), tensor.name))
+            tensor.CopyFrom(external.loaded(tensor, piece.folder))
     for graph in _graphs(model):
         graph.name = "reproducer" if graph is model.graph else "body"
         del graph.value_info[:]

@@ -23,16 +23,31 @@ class Span:
 
 
 def spans(model: ModelProto) -> list[tuple[TensorProto, Span]]:
-    found = []
-    for tensor in walk.all_tensors(model):
-        if tensor.data_location == TensorProto.EXTERNAL:
-            entries = {entry.key: entry.value for entry in tensor.external_data}
-            try:
-                length = int(entries.get("length") or stored_bytes(tensor))
-                found.append((tensor, Span(entries["location"], int(entries.get("offset") or 0), length)))
-            except (KeyError, ValueError):
-                raise CannotCheck(f"The external data entry of {tensor.name!r} is damaged. Export it again.") from None
-    return found
+    return [
+        (tensor, _span(tensor)) for tensor in walk.all_tensors(model) if tensor.data_location == TensorProto.EXTERNAL
+    ]
+
+
+def loaded(tensor: TensorProto, folder: Path | None) -> TensorProto:
+    """With its data inside. onnx's own reader refuses the links of the Hugging Face cache, which `verify` allows."""
+    if tensor.data_location != TensorProto.EXTERNAL:
+        return tensor
+    span = _span(tensor)
+    with (Path(folder or "") / span.location).open("rb") as file:
+        file.seek(span.offset)
+        return TensorProto(
+            name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=file.read(span.length)
+        )
+
+
+def _span(tensor: TensorProto) -> Span:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    try:
+        return Span(
+            entries["location"], int(entries.get("offset") or 0), int(entries.get("length") or stored_bytes(tensor))
+        )
+    except (KeyError, ValueError):
+        raise CannotCheck(f"The external data entry of {tensor.name!r} is damaged. Export it again.") from None
 
 
 def data_files(model: ModelProto, folder: Path) -> set[Path]:

@@ -13,7 +13,7 @@ from onnx import ModelProto, NodeProto, SparseTensorProto, TensorProto, TypeProt
 
 from ..arrays import Array
 from ..errors import CannotCheck
-from . import walk
+from . import external, walk
 from .inference import inferred_types
 
 RANDOM_OPS = frozenset(
@@ -144,9 +144,7 @@ def constant_value(source: Constant, folder: Path | None) -> Array | None:
             return np.array(source, np.int64 if "int" in item.name else np.float32)
     if not isinstance(source, TensorProto):
         return None
-    if source.data_location == TensorProto.EXTERNAL:  # to_array would load the data into the model itself
-        source = TensorProto.FromString(source.SerializeToString())
-    return numpy_helper.to_array(source, str(folder or ""))
+    return numpy_helper.to_array(external.loaded(source, folder))
 
 
 def reach(start: Iterable[int], step: Callable[[int], Iterable[int]], radius: float = float("inf")) -> set[int]:

@@ -31,9 +31,12 @@ class OnnxEvaluator(Engine):
         return f"onnx {self.onnx.__version__} reference evaluator"
 
     def run(self, program: Path, feeds: Values, outputs: Sequence[str]) -> Values:
+        from ...graph import external
         from ...graph.index import Graph
 
-        model = self.onnx.load(program)
+        model = self.onnx.load(program, load_external_data=False)
+        for tensor, _ in external.spans(model):
+            tensor.CopyFrom(external.loaded(tensor, program.parent))
         graph = Graph(model)  # the evaluator takes nodes in the order given
         constants = [node for node in graph.constants.values() if isinstance(node, self.onnx.NodeProto)]
         model.graph.CopyFrom(
@@ -50,4 +53,9 @@ class OnnxEvaluator(Engine):
             raise Unsupported(re.findall(r"(?:operator|Node type) '(\w+)'", str(error))[:1]) from None
         with np.errstate(all="ignore"):
             results = evaluator.run(list(outputs), dict(feeds))
-        return {n: np.asarray(v) if isinstance(v, np.generic) else v for n, v in zip(outputs, results, strict=True)}
+        optional = {value.name for value in model.graph.output if value.type.HasField("optional_type")}
+        boxed = optional.intersection(
+            name for node in graph.nodes if node.op_type == "Optional" for name in node.output
+        )
+        values = (value[0] if name in boxed else value for name, value in zip(outputs, results, strict=True))
+        return {n: np.asarray(v) if isinstance(v, np.generic) else v for n, v in zip(outputs, values, strict=True)}

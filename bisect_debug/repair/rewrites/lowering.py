@@ -16,10 +16,13 @@ def mirrored_comparison(site: Site) -> str:
     return site.op(MIRRORED[site.node.op_type], site.operand(1), site.operand(0))
 
 
-@rewrite("wrote it as a comparison that only NaN fails", "IsNaN")
+@rewrite("wrote it as neither finite nor infinite", "IsNaN")
 def is_nan(site: Site) -> str:
+    """Not as `x != x`: MNN's comparisons do not follow IEEE 754 on NaN, but its subtraction does."""
     source = site.operand(0)
-    return site.op("Not", site.op("Greater", site.op("Abs", source), site.like(source, -1)))
+    finite = site.op("Equal", site.op("Sub", source, source), site.like(source, 0))
+    infinite = (site.op("Equal", source, site.like(source, bound)) for bound in (np.inf, -np.inf))
+    return site.op("Not", site.op("Or", finite, site.op("Or", *infinite)))
 
 
 @rewrite("wrote it as a comparison with the largest float", "IsInf")

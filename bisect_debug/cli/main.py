@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import gc
 import io
 import os
 import signal
@@ -61,6 +63,8 @@ def refuse(message: str, words: Sequence[str]) -> int:
 
 def run() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the engines' cores
+    gc.set_threshold(50_000)  # imports and large graphs make many objects, and few cycles
+    atexit.register(gc.freeze)  # spares a last sweep over all of them
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

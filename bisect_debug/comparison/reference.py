@@ -49,6 +49,8 @@ class ReferenceModel:
             return self.run(feeds)
         for name in (name for name in self.outputs if name not in results):
             raise CannotCheck(f"The reference cannot return {name!r} in its type. Try --reference onnx.")
+        if self.source and rig.recorder is rig.reference:
+            self.graph.file = self.source
         rig.limits.reference_seconds = max(rig.limits.reference_seconds, lane.seconds)
         return results
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import time
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -26,10 +25,9 @@ from ..options import Options
 from ..records import Runs
 from . import named
 from .reference import ReferenceModel
+from .twice import TWIN_BYTES, run_twice
 
-TWIN_BYTES = 256 << 20  # a larger model is not loaded twice at once
 RUNS_WHEN_VARYING = 12
-QUICK_RUNS, QUICK_SECONDS = 10, 0.025
 
 
 @dataclass
@@ -110,7 +108,7 @@ class Subject:
         lab = self.lab_on({**sample.values, **{name + randomness.DRAWN: expected[name] for name in self.drawn}})
         if prefetch:
             rig.workshop.submit(lab.tape.prefetch)
-        rig.progress("converting and running on the target")
+        rig.progress(f"converting and running on {rig.target.traits.description}")
         frozen = None
         if self.random and not rig.target.spec.program:
             frozen = rig.workshop.submit(lab.build, lab.nodes, rig.target.cuts, self.outputs)
@@ -123,7 +121,7 @@ class Subject:
             trial = (
                 lab.rerun(untouched, rig.tolerance, 1)[0]
                 if fresh and untouched.program
-                else self._twice(lab, untouched)
+                else run_twice(lab, untouched, read_ahead=prefetch)
             )
         if self.options.names:
             trial = named.compare_named(lab, trial, self.options.names, notes)
@@ -156,28 +154,6 @@ class Subject:
         except EngineFailed as error:
             return replace(build, setback=Result(failure=error.failure))
 
-    def _twice(self, lab: Lab, build: Build) -> Trial:
-        """A second process runs beside the first, on the idle core: some faults show in only some processes."""
-        rig = self.rig
-        if build.program is None or rig.limits.model_bytes >= TWIN_BYTES:
-            return lab.run(build, rig.tolerance, rig.target.whole)
-
-        def repeatedly() -> Trial:
-            """A quick model runs several times, since a stray write may need another heap to hit something."""
-            _ = rig.target.cuts.worker.traits  # its start does not count
-            deadline = time.perf_counter() + QUICK_SECONDS
-            trial = lab.run(build, rig.tolerance, rig.target.cuts)
-            for _ in range(QUICK_RUNS):
-                if trial.result.passed and time.perf_counter() < deadline:
-                    rig.target.cuts.stir()
-                    trial = lab.run(lab.anew(build, rig.target.cuts), rig.tolerance, rig.target.cuts)
-            return trial
-
-        twin = rig.workshop.submit(repeatedly)
-        trial, second = lab.run(build, rig.tolerance, rig.target.whole), twin.result()
-        rig.varies = rig.varies or not trial.result.repeats(second.result)
-        return second if trial.result.passed else trial
-
     def _frozen(self, untouched: Build, frozen: Future[Build] | None, lab: Lab, notes: list[str]) -> Trial:
         """The untouched model has to run. Only the frozen one has values that can be compared."""
         if frozen is None:
@@ -190,7 +166,7 @@ class Subject:
             f"{len(self.random)} random nodes ({kinds}) were frozen to the same values on both engines. "
             "The target's own random numbers were not checked."
         )
-        return self._twice(lab, frozen.result())
+        return run_twice(lab, frozen.result(), read_ahead=False)
 
 
 def _rounding(graph: Graph) -> float:

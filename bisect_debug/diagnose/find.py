@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
+from ..compare import compare
 from ..search.shrink import Nodes
 from . import rounding, suspects
 from .fault import Fault
-from .lab import TRIES_TO_CLEAR, Lab
+from .heal import patched
+from .lab import TRIES_TO_CLEAR
 from .prove import confirm, examine
 from .readings import Readings
+from .scene import Scene
 from .survey import Sighting, survey
-from .trial import VALUE, Result, Symptom, Trial
+from .trial import VALUE, Result
 from .unsupported import unsupported_nodes
 
 NEARBY = 7  # steps by which a suspect that was only read is grown; the longest known fusion spans eight nodes
@@ -21,29 +24,12 @@ SURVEY_SUSPECTS = 24
 SHARE_THAT_MATTERS = 0.1  # of the output's error, for a fault that alone stays within the tolerance
 
 
-@dataclass
-class Scene:
-    """The model under test: the user's, less the faults found so far."""
-
-    lab: Lab
-    trial: Trial
-    wrong: Result  # the part of the trial's result that has to be explained
-    patched: bool = False  # the converted model still holds those faults, and is fed past them
-    readings: Readings = field(init=False)
-
-    def __post_init__(self) -> None:
-        self.readings = Readings(self.lab, self.trial.build)
-
-    @property
-    def symptom(self) -> Symptom:
-        return self.wrong.symptoms[0]
-
-
 class Finder:
     def __init__(self, scene: Scene) -> None:
         self.scene, self.lab, self.rig = scene, scene.lab, scene.lab.rig
         self.symptom, self.nodes = scene.symptom, scene.trial.build.nodes
         self.harmless: list[tuple[float, Fault]] = []
+        self.healed: Scene | None = None  # without the fault that was found, where that came cheap
         self.amplifier: Fault | None = None
         self.unexplained: list[str] = []  # wrong for their operands as read, yet right when cut out
         self.errors: dict[str, Sighting] = {}
@@ -61,7 +47,8 @@ class Finder:
         if varied == self.rig.varies and (fault := self._by_cutting()):
             return fault
         if not varied and (self.rig.varies or self._varies()):
-            return Finder(self.scene).find()
+            self.harmless, self.amplifier, self.unexplained, self.errors = [], None, [], {}
+            return self.find()
         return self._in_place() or self.amplifier or self._unproven()
 
     def _unsupported(self) -> Fault | None:
@@ -174,13 +161,30 @@ class Finder:
         if fault.symptom != VALUE or fault.runs:
             return fault
         assert fault.trial
+        # If the outputs heal without it and its operands are right, it reaches them, and no replay has to show that.
+        self._distrust_what_contradicts(fault.trial)
+        operands = (self.scene.readings.difference(name) for name in self.lab.graph.entries(fault.nodes))
+        self.healed = None if self.rig.varies else patched(self.scene, fault.nodes)
+        if self.healed and self.healed.wrong.passed:
+            carried = max((item.relative_error for item in operands if item), default=0.0)
+            if fault.trial.result.error > rounding.AMPLIFYING_GAIN * carried:
+                return fault
         effect = self.lab.effect(fault.trial.build.expected, fault.trial.actual)
         if effect.passed and not effect.error > SHARE_THAT_MATTERS * self.scene.wrong.error > 0:
+            self.healed = None
             self.harmless.append((effect.error, replace(fault, proof=[])))
             return None
         if not effect.unknown:
             fault.proof.append("Carried forward by the reference, its wrong values reach the outputs.")
         return fault
+
+    def _distrust_what_contradicts(self, trial: Trial) -> None:
+        """A name whose reading is not what its nodes give when cut out may stand for a later tensor."""
+        readings = self.scene.readings
+        for name, actual in trial.actual.items():
+            seen = None if name in self.lab.outputs else readings.value(name)
+            if seen is not None and not compare(name, actual, seen, self.rig.hint).agrees:
+                readings.distrusted.add(name)
 
     def _varies(self) -> bool:
         self.rig.progress("checking whether the target varies between processes")
@@ -210,6 +214,7 @@ class Finder:
             trial = lab.run(alone, self.rig.blame, self.rig.target.whole)
             if trial.result.symptoms and trial.actual and not lab.effect(alone.expected, trial.actual).passed:
                 fault = Fault(lab, unit, trial.result.symptoms[0], trial)
+                self.healed = patched(self.scene, unit)
                 fault.proof.append(
                     "Fed the reference's values inside the converted model, these nodes are wrong. Converted anew "
                     "they are right, so they cannot be narrowed further, and the cause lies in that conversion."

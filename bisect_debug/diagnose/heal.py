@@ -6,27 +6,38 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from ..arrays import is_float
+from ..compare import Tolerance, compare
 from ..graph.index import reach
 from ..search.shrink import Nodes, grow
-from .find import Scene
+from .rig import APPROXIMATION
+from .scene import Scene
 from .trial import Build, Result, Trial
 
+UNCHANGED = Tolerance(1e-4, floor=1e-4)
+HEALING = "checking the model with the reference's values in place"
 FEEDING_STEPS = 3
 MAX_HIDDEN = 24  # nodes between a fault and the next tensor that survives conversion
 
 
-def heal(scene: Scene, nodes: Nodes, *, patch: bool) -> Scene:
-    """The scene without `nodes`. Their operands become outputs, or a fault above them would drop out of sight."""
+def patched(scene: Scene, nodes: Nodes) -> Scene | None:
+    """As `heal`, but in the same converted model, which saves a conversion and changes nothing else."""
     lab, rig = scene.lab, scene.lab.rig
-    rig.progress("checking the model with the reference's values in place")
-    if patch and (patched := _patched(scene, nodes)) is not None:
-        trial = lab.run(patched, rig.tolerance, rig.target.whole)
-        healed = _judged(scene, trial)
-        # Outputs that agree speak for themselves. If they differ, a name may have had another meaning.
-        fed = patched.feeds.keys() - scene.trial.build.feeds.keys()
-        outputs_differ = any(not item.agrees and item.name in lab.outputs for item in healed.wrong.differences)
-        if healed.wrong.passed or (outputs_differ and all(map(scene.readings.means_the_same, fed))):
-            return replace(healed, patched=True)
+    rig.progress(HEALING)
+    if (build := _fed_past(scene, nodes)) is None:
+        return None
+    healed = _judged(scene, lab.run(build, rig.tolerance, rig.target.whole))
+    # Outputs that agree speak for themselves. If they differ, a name may have had another meaning.
+    fed = build.feeds.keys() - scene.trial.build.feeds.keys()
+    outputs_differ = any(not item.agrees and item.name in lab.outputs for item in healed.wrong.differences)
+    if healed.wrong.passed or (outputs_differ and all(map(scene.readings.means_the_same, fed))):
+        return replace(healed, patched=True)
+    return None
+
+
+def heal(scene: Scene, nodes: Nodes) -> Scene:
+    """The scene without `nodes`. Their operands become outputs, or a fault above them would drop out of sight."""
+    lab = scene.lab
+    lab.rig.progress(HEALING)
     within = scene.trial.build.nodes
     # A value that the target cannot be fed, such as the very integer that overflowed, is put in further down.
     for grown in grow(nodes, lambda node: within.intersection(lab.graph.children(node)), FEEDING_STEPS):
@@ -68,8 +79,7 @@ def _remainder(scene: Scene, removed: Nodes, operands: Iterable[str]) -> tuple[N
     return frozenset(needed), outputs
 
 
-def _patched(scene: Scene, nodes: Nodes) -> Build | None:
-    """The same converted model with tensors fed from outside, which saves a conversion and changes nothing else."""
+def _fed_past(scene: Scene, nodes: Nodes) -> Build | None:
     lab, graph, build, readings = scene.lab, scene.lab.graph, scene.trial.build, scene.readings
     if not (lab.rig.target.traits.patchable and lab.rig.reference.traits.faithful and scene.trial.actual):
         return None
@@ -83,9 +93,11 @@ def _patched(scene: Scene, nodes: Nodes) -> Build | None:
         if not more:
             break
         hidden_too = readings.unit(hidden_too | more)
-    if (extra := removed - nodes) and not lab.result(extra, shield=True).passed:
+    if (extra := removed - nodes) and lab.result(extra, shield=True).symptoms:
         return None
-    rest, outputs = _remainder(scene, removed, graph.entries(hidden_too))
+    rest, outputs = _remainder(
+        scene, removed, [name for name in graph.entries(hidden_too) if not _is_cleared(scene, name)]
+    )
     fed = [name for name in graph.entries(rest) if graph.producer.get(name) in removed]
     hinted = [name for name in outputs if name not in build.outputs or name in build.hinted]
     for name in (*fed, *hinted):  # reading a tensor also shows the engine how it has to be fed
@@ -105,6 +117,14 @@ def _patched(scene: Scene, nodes: Nodes) -> Build | None:
         if outputs
         else None
     )
+
+
+def _is_cleared(scene: Scene, name: str) -> bool:
+    """Whether the operand is right in readings that hide nothing: ones that give the very outputs of the plain run."""
+    difference, readings = scene.readings.difference(name), scene.readings
+    if difference is None or difference.relative_error > APPROXIMATION:
+        return False
+    return all(compare(out, value, readings.value(out), UNCHANGED).agrees for out, value in scene.trial.actual.items())
 
 
 def _judged(scene: Scene, trial: Trial) -> Scene:

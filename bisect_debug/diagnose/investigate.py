@@ -6,12 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .fault import Fault
-from .find import Finder, Scene
+from .find import Finder
 from .heal import converted, heal
 from .inside import descend
 from .lab import TRIES_TO_CLEAR, Lab
 from .rig import OutOfTime
-from .trial import VALUE, Result, Trial
+from .scene import Scene
+from .trial import Result, Trial
 
 
 @dataclass
@@ -54,7 +55,7 @@ def _search(lab: Lab, trial: Trial, every: bool, found: Callable[[Fault], None],
     faults: list[Fault] = []
     while True:
         symptom = scene.symptom
-        fault = Finder(scene).find()
+        fault = (finder := Finder(scene)).find()
         if scene.patched and not fault.nodes:  # what is left may be a side effect of the faults that it still holds
             scene = converted(scene, scene.trial.build.nodes, list(scene.trial.build.outputs))
         else:
@@ -65,7 +66,7 @@ def _search(lab: Lab, trial: Trial, every: bool, found: Callable[[Fault], None],
             if not fault.nodes or (fault.rounding and fault.trial is None):
                 diagnosis.complete = inner_complete if fault.proven else None
                 return
-            scene = _healed(scene, fault)
+            scene = finder.healed or _healed(scene, fault)
         # The model got further than this before the finding was cut out, so it is the cut that fails.
         torn = scene.wrong.failure and _progress(scene.wrong) < _progress(trial.result)
         if scene.wrong.unknown or torn:
@@ -93,12 +94,10 @@ def _progress(result: Result) -> int:
 
 def _healed(scene: Scene, fault: Fault) -> Scene:
     """Where the target varies, one lucky run does not show that the rest is right."""
-    # A wrong shape is also baked into what the converter made of later nodes.
-    patch = fault.symptom == VALUE and not scene.lab.rig.varies
-    healed = heal(scene, fault.nodes, patch=patch)
+    healed = heal(scene, fault.nodes)
     for _ in range(TRIES_TO_CLEAR // 2 if scene.lab.rig.varies else 0):
         if healed.wrong.passed:
             scene.lab.rig.target.whole.stop()
-            healed = heal(scene, fault.nodes, patch=patch)
+            healed = heal(scene, fault.nodes)
     scene.lab.rig.varies = False  # whether the rest varies too is for its own search to find
     return healed

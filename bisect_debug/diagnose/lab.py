@@ -38,6 +38,7 @@ class Lab:
         self.nodes = frozenset(graph.upstream(outputs))
         self.tape = Tape(rig, other or graph, feeds, outputs)
         self.probes: list[Probe] = []
+        self.latest_readings: object = None
         self._results: dict[tuple[Nodes, bool, bool], Result] = {}
 
     @cached_property

@@ -29,6 +29,13 @@ from .trial import Build
 class Readings:
     """Holds one stage of the model at a time."""
 
+    @classmethod
+    def of(cls, lab: Lab, build: Build) -> Readings:
+        """The ones last taken, if they are of this build."""
+        if not isinstance(lab.latest_readings, cls) or lab.latest_readings.build is not build:
+            lab.latest_readings = cls(lab, build)
+        return lab.latest_readings
+
     def __init__(self, lab: Lab, build: Build) -> None:
         self.lab, self.build = lab, build
         self.distrusted: set[str] = set()

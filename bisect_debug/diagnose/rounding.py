@@ -13,7 +13,7 @@ from ..engines import spec
 from ..engines.base import CannotExchange
 from ..engines.worker import EngineFailed
 from ..graph.cut import CannotCut
-from ..records import Contribution
+from ..records import Contribution, Difference
 from ..search.shrink import Nodes, shrink
 from .fault import Fault
 from .lab import Lab

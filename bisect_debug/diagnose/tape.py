@@ -14,7 +14,7 @@ from ..arrays import Value, Values, size_in_bytes
 from ..engines.base import CannotExchange
 from ..engines.runner import Held
 from ..engines.worker import EngineFailed
-from ..graph.cut import CannotCut, cut
+from ..graph.cut import CannotCut, cut, exposing
 from ..graph.index import Graph
 from ..graph.sizes import inferred_bytes, result_bytes, size_probe
 from .rig import Rig, Scratch
@@ -126,7 +126,8 @@ class Tape:
     def _run(self, index: int) -> None:
         graph, stages = self.graph, self.stages
         names = [name for node in stages.nodes[index] for name in graph.results[node] if name in self._wanted]
-        piece = cut(graph, self.complete(stages.nodes[index]), names, self.__getitem__)
+        piece = exposing(graph, names, self.feeds) if len(stages.nodes[index]) == len(graph.nodes) else None
+        piece = piece or cut(graph, self.complete(stages.nodes[index]), names, self.__getitem__)
         while self._held and sum(stages.bytes[key] for key in (*self._held, index)) > self.rig.budget // SHARES:
             self._drop(next(iter(self._held)))
         try:

@@ -42,6 +42,7 @@ class Engine(abc.ABC):
 
     defaults: ClassVar[Mapping[str, str]] = {}  # every option that the engine takes
     faithful = False  # cutting a model or exposing a tensor never changes a value
+    forkable = False  # it has no thread or device open after `__init__`, so a copy of the process can replace it
     patchable = False  # once `run` has returned one of `tensors`, it also takes that tensor as a feed
     rounding = 0.0  # the error that the options let one node add, as a share of its scale; 0 for float32
 

@@ -1,10 +1,12 @@
 """The script that starts a worker. The interpreter need not have this package installed."""
 
+import gc
 import importlib.util
 import os
 import sys
 
 if __name__ == "__main__":
+    gc.disable()  # until the engine is imported
     here = os.path.dirname(os.path.realpath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
     # By location: putting the folder above on the path would also bring in the other environment's packages.

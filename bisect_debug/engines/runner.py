@@ -27,11 +27,12 @@ class Held(Mapping[str, Value]):
 
     def __init__(self, worker: Worker, handle: int, names: Sequence[str]) -> None:
         self._worker, self._handle, self._names = worker, handle, dict.fromkeys(names)
+        self._deaths = worker.deaths
         weakref.finalize(self, worker.released.append, handle)
 
     @property
     def lost(self) -> bool:
-        return not self._worker.alive
+        return not self._worker.alive or self._worker.deaths > self._deaths
 
     def __getitem__(self, name: str) -> Value:
         if name not in self._names:

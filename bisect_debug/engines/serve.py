@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import importlib
 import os
 import pickle
+import signal
 import sys
 import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ..arrays import Value, Values
 from ..errors import CannotCheck
@@ -31,6 +33,8 @@ class Server:
         sys.path.extend(entry for entry in path if entry not in sys.path)
         module, _, name = adapter.partition(":")
         self.engine = engine = getattr(importlib.import_module(module), name)(options, self.printed)
+        gc.freeze()
+        gc.enable()
         return engine.describe(), engine.faithful, engine.patchable, engine.rounding
 
     def convert(self, model: str, folder: str, switch: dict[str, str]) -> str:
@@ -106,4 +110,16 @@ def main() -> None:
         pickle.dump(server.answer(method, arguments, released), replies, protocol=5)
         replies.flush()
         faulthandler.cancel_dump_traceback_later()
+        if method == "start" and sys.platform == "linux" and hasattr(server, "engine") and server.engine.forkable:
+            _supervise(replies)
     os._exit(0)
+
+
+def _supervise(replies: BinaryIO) -> None:
+    """Returns in a child, and in a new one after each crash. That takes 2 ms, and a new interpreter 60."""
+    while child := os.fork():
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if -status in (0, signal.SIGKILL, signal.SIGTERM, signal.SIGINT):  # not a crash: end the same way
+            os.kill(os.getpid(), signal.SIGKILL) if status else os._exit(0)
+        pickle.dump(("died", status), replies, protocol=5)
+        replies.flush()

@@ -30,7 +30,6 @@ ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "PYTHONUNBUFFERED": "1",  # also unbuffers C's stdout, so that the last words before a crash are kept
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # a third of a large conversion is page faults otherwise
 }
 Limit = Callable[[], float]  # asked again while waiting: a conversion starts before the model's size is known
 
@@ -57,6 +56,7 @@ class Worker:
     def __init__(self, spec: EngineSpec, folder: Path, chatter: Callable[[str], None] | None) -> None:
         self.spec, self.folder, self.chatter = spec, folder, chatter
         self.released: list[int] = []
+        self.deaths = 0  # a worker may replace itself after a crash, and what it held is then gone
         self._lock = threading.RLock()
         self._traits: Traits | None = None
         self._problem = ""
@@ -144,6 +144,7 @@ class Worker:
             raise
         finally:
             done.set()
+        self.deaths += status == "died"
         printed = (self.folder / LOG).read_text("utf-8", "replace") if self.chatter or status != "done" else ""
         if self.chatter and printed:
             self.chatter(printed)

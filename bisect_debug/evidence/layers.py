@@ -19,7 +19,7 @@ from ..records import Layer
 def layer_table(lab: Lab, trial: Trial) -> tuple[list[Layer], list[str]]:
     """The rows in graph order, and what limits them."""
     graph, notes = lab.graph, []
-    sightings = survey(Readings(lab, trial.build), _statistics) if trial.actual else {}
+    sightings = survey(Readings.of(lab, trial.build), _statistics) if trial.actual else {}
     if not sightings:
         notes.append("No layer can be seen, because the target does not run the model with its tensors read.")
     for output in trial.result.differences:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
-from ..arrays import Value
+from ..arrays import Value, Values
 from . import external, walk
 from .index import Constant, Graph
 
@@ -29,9 +30,24 @@ class Cut:
     feeds: dict[str, Value]
     outputs: dict[str, str]  # each tensor asked for, and its name among the model's outputs
 
+    source: Path | None = None  # a file that `model` only adds to
+
     def save(self, path: Path) -> Path:
-        external.save(self.model, self.folder, path)
+        if self.source is None:
+            external.save(self.model, self.folder, path)
+        else:  # protobuf merges messages that follow each other, so the weights never pass through this process
+            with shutil.copyfile(self.source, path).open("ab") as file:
+                file.write(self.model.SerializeToString())
         return path
+
+
+def exposing(graph: Graph, names: Sequence[str], feeds: Values) -> Cut | None:
+    """The model's own file with more outputs; None if it does not stand alone."""
+    if graph.file is None or external.spans(graph.model):
+        return None
+    more, declared = ModelProto(), set(graph.outputs)
+    more.graph.output.extend(ValueInfoProto(name=name) for name in names if name not in declared)
+    return Cut(more, None, dict(feeds), {name: name for name in names}, graph.file)
 
 
 def cut(

@@ -28,6 +28,7 @@ class Graph:
     def __init__(self, model: ModelProto, folder: Path | None = None) -> None:
         self.model = model
         self.folder = folder  # where external data lies
+        self.file: Path | None = None  # that holds just this model, once an engine is known to load it
         graph = model.graph
         self.outputs = [value.name for value in graph.output]
         self.constants: dict[str, Constant] = {tensor.name: tensor for tensor in graph.initializer}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -51,19 +52,25 @@ def _parse(path: Path) -> ModelProto:
             raise CannotCheck(f"{path} is not a file. Give an .onnx file, or use `triage` for a folder.")
         if size > MAX_FILE_BYTES:
             raise CannotCheck(f"{path} is over 2 GB, the limit of one ONNX file. Save it with external data.")
-        data = path.read_bytes()
+        if not size:
+            raise CannotCheck(f"{path} is empty. Download or export it again.")
+        model = ModelProto()
+        with (
+            path.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data,
+            memoryview(data) as view,
+        ):
+            start = data[:32]
+            try:
+                model.ParseFromString(view)  # type: ignore[arg-type]  # a view spares one copy of the weights
+            except DecodeError:
+                model.Clear()
     except OSError as error:
         raise CannotCheck(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if not data:
-        raise CannotCheck(f"{path} is empty. Download or export it again.")
-    if data.startswith(b"version https://git-lfs"):
+    if start.startswith(b"version https://git-lfs"):
         raise CannotCheck(f"{path} is a Git LFS pointer, not the model. Fetch it with `git lfs pull`.")
-    try:
-        model = ModelProto.FromString(data)
-    except DecodeError:
-        model = ModelProto()
     if not model.HasField("graph") or not model.opset_import:
-        if data[0] == 0x08:  # every exporter writes ir_version first
+        if start[0] == 0x08:  # every exporter writes ir_version first
             raise CannotCheck(
                 f"{path} starts like an ONNX model but is truncated or damaged, or nests bodies more than "
                 f"{MAX_NESTING} deep. Download or export it again."

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from onnx import ModelProto, NodeProto
+from onnx import NodeProto
 
 from ..arrays import type_text
 from ..compare import compare

@@ -31,7 +31,7 @@ PRECISIONS = {"normal": 0, "high": 1, "low": 2}
 
 class Mnn(Engine):
     defaults: ClassVar[Mapping[str, str]] = {"args": "", "precision": "normal", "threads": "1", "device": "cpu"}
-    patchable = True
+    patchable = forkable = True
 
     def __init__(self, options: Mapping[str, str], printed: Callable[[], str]) -> None:
         super().__init__(options, printed)

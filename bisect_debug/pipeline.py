@@ -68,8 +68,7 @@ def _compared(path: Path, options: Options, comparison: Comparison) -> Report:
 
 def _searched(report: Report, subject: Subject, comparison: Comparison) -> tuple[Report, list[Fault]]:
     lab, rig, options = comparison.lab, subject.rig, subject.options
-    rig.target.warm_up()
-    _ = opinion.evaluator(rig.workshop).whole.worker
+    opinion.evaluator(rig.workshop).whole.start()
     opinions: dict[int, Future[Opinion | None]] = {}
 
     def found(fault: Fault) -> None:

@@ -36,5 +36,5 @@ def start(model: Path, options: Options, workshop: Workshop) -> Started:
     if os.path.isfile(model):  # anything else is refused in a moment, and a pipe would block the converter
         source = Path(target.spec.program or model)
         program = workshop.submit(target.whole.convert, source, workshop.folder(), limits.whole)
-        _ = reference.whole.worker
+        reference.whole.start()
     return Started(reference, target, limits, program)

@@ -148,7 +148,7 @@ class Subject:
         build = Build(frozenset(self.graph.upstream(names)), self.rig.limits.whole, feeds, names, known)
         build = build if self.rig.target.spec.program else replace(build, model=self.path)
         if self.rig.limits.model_bytes < TWIN_BYTES:
-            _ = self.rig.target.cuts.worker  # starts while the conversion ends
+            self.rig.target.cuts.start()
         try:
             return replace(build, program=self.program.result())
         except EngineFailed as error:

@@ -15,7 +15,7 @@ from .prove import confirm, examine
 from .readings import Readings
 from .scene import Scene
 from .survey import Sighting, survey
-from .trial import VALUE, Result
+from .trial import VALUE, Result, Trial
 from .unsupported import unsupported_nodes
 
 NEARBY = 7  # steps by which a suspect that was only read is grown; the longest known fusion spans eight nodes

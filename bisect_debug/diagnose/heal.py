@@ -29,7 +29,8 @@ def patched(scene: Scene, nodes: Nodes) -> Scene | None:
     # Outputs that agree speak for themselves. If they differ, a name may have had another meaning.
     fed = build.feeds.keys() - scene.trial.build.feeds.keys()
     outputs_differ = any(not item.agrees and item.name in lab.outputs for item in healed.wrong.differences)
-    if healed.wrong.passed or (outputs_differ and all(map(scene.readings.means_the_same, fed))):
+    took_effect = outputs_differ and not healed.trial.result.repeats(scene.trial.result)
+    if healed.wrong.passed or (took_effect and all(map(scene.readings.means_the_same, fed))):
         return replace(healed, patched=True)
     return None
 
@@ -86,7 +87,9 @@ def _fed_past(scene: Scene, nodes: Nodes) -> Build | None:
     hidden_too = readings.unit(nodes)
     while True:  # extend the nodes up and down to the tensors that survived
         removed = _removable(scene, hidden_too)
-        unseen = [name for name in graph.exits(removed) if name not in build.outputs and readings.raw(name) is None]
+        # A constant can be read, but the converter has built it into its readers.
+        exits = (name for name in graph.exits(removed) if name not in build.outputs)
+        unseen = [name for name in exits if name in graph.static or readings.raw(name) is None]
         more = {node for name in unseen for node in graph.consumers.get(name, ()) if node in build.nodes} - hidden_too
         if len(hidden_too - nodes) > MAX_HIDDEN * len(nodes):
             return None

@@ -121,10 +121,8 @@ class Lab:
         differences = tuple(compare(name, build.expected[name], actual[name], tolerance) for name in actual)
         return Trial(build, Result(differences), actual)
 
-    def trial(
-        self, nodes: Nodes, outputs: Sequence[str] | None = None, *, shield: bool = False, lane: Lane | None = None
-    ) -> Trial:
-        lane = lane or self.rig.target.cuts
+    def trial(self, nodes: Nodes, outputs: Sequence[str] | None = None, *, shield: bool = False) -> Trial:
+        lane = self.rig.target.cuts
         return self.run(self.build(nodes, lane, outputs, shield=shield), self.rig.blame, lane)
 
     def rerun(self, build: Build, tolerance: Tolerance, count: int) -> list[Trial]:
@@ -148,7 +146,7 @@ class Lab:
         key = (nodes, shield, rig.varies)
         if key not in self._results:
             if rig.corrupts:
-                rig.target.cuts.stop()
+                rig.target.cuts.renew()
             trial = self.trial(nodes, shield=shield)
             result = trial.result
             for _ in range(TRIES_TO_CLEAR // 2 if rig.varies or (rig.corrupts and len(nodes) <= SMALL) else 0):
@@ -160,7 +158,7 @@ class Lab:
 
     def forget(self) -> None:
         self._results.clear()
-        self.rig.target.cuts.stop()
+        self.rig.target.cuts.renew()
 
     def shows(self, result: Result, symptom: Symptom) -> bool:
         """A fault that reads stray memory gives garbage in one process and a signal in the next."""

@@ -47,8 +47,9 @@ def examine(lab: Lab, seed: Nodes, symptom: Symptom, within: Container[int], rad
 def confirm(fault: Fault) -> bool:
     """Run the cut in a new process: an earlier probe may have left the old one corrupt. Count runs if it varies."""
     lab, rig = fault.lab, fault.lab.rig
-    with rig.target.fresh() as lane:
-        first = lab.trial(fault.nodes, lane=lane)
+    rig.target.cuts.renew()
+    rig.target.cuts.stir()
+    first = lab.trial(fault.nodes)
     trials = [first]
     odd = not first.result.repeats(lab.result(fault.nodes)) or any(map(looks_like_stray_memory, first.actual.values()))
     if rig.varies or odd or first.result.corrupts:

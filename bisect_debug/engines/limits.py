@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-# Each is ten or more times the slowest healthy case measured, so a busy machine is not taken for a hang.
+# Each is five or more times the slowest healthy case measured, so a busy machine is not taken for a hang.
 WHOLE_SECONDS, CUT_SECONDS = 40.0, 6.0
 SECONDS_PER_MEGABYTE, SECONDS_PER_NODE, TIMES_THE_REFERENCE = 0.5, 0.05, 50
+SECONDS_PER_PAIR = 1e-5  # MNN's converter takes quadratic time: 180 s for a transformer of 10,000 nodes
 REFERENCE_SECONDS = 1800.0
 
 
@@ -29,5 +30,5 @@ class Limits:
         return max(self.fixed or 0, REFERENCE_SECONDS)
 
     def _allowance(self, model_bytes: int, nodes: int) -> float:
-        size = SECONDS_PER_MEGABYTE * model_bytes / 1e6 + SECONDS_PER_NODE * nodes
+        size = SECONDS_PER_MEGABYTE * model_bytes / 1e6 + SECONDS_PER_NODE * nodes + SECONDS_PER_PAIR * nodes**2
         return size + TIMES_THE_REFERENCE * self.reference_seconds

@@ -63,8 +63,12 @@ class Lane:
         with self._lock:
             if self._worker is None or not self._worker.alive:
                 self.stop()
-                self._worker = self._runner.new_worker()
+                self._worker = self._runner.workshop.start_worker(self._runner.spec)
             return self._worker
+
+    def start(self) -> Worker:
+        """Without waiting, so that the engine's import overlaps other work."""
+        return self.worker
 
     def convert(self, model: Path, folder: Path, limit: Limit, switch: Mapping[str, str] | None = None) -> Path:
         return Path(self.worker.call("convert", str(model.absolute()), str(folder), dict(switch or {}), limit=limit))
@@ -84,6 +88,12 @@ class Lane:
         names = self.worker.call("tensors", str(program), limit=limit)
         return None if names is None else frozenset(names)
 
+    def renew(self) -> None:
+        """From here on, a process that has run nothing else."""
+        worker = self._worker
+        if worker and not (worker.alive and worker.call("renew", limit=lambda: START_SECONDS)):
+            worker.stop()
+
     def stir(self) -> None:
         """Lay the worker's heap out anew, so that repeats of a stray access do not all meet the same bytes."""
         self.worker.call("stir", limit=lambda: START_SECONDS)
@@ -99,7 +109,6 @@ class Runner:
     def __init__(self, spec: EngineSpec, workshop: Workshop) -> None:
         self.spec, self.workshop = spec, workshop
         self.whole, self.cuts = Lane(self), Lane(self)
-        self._spares: list[Worker] = []
         self._traits: Traits | None = None
 
     @property
@@ -107,20 +116,9 @@ class Runner:
         self._traits = self._traits or self.whole.worker.traits
         return self._traits
 
-    def warm_up(self) -> None:
-        """Start a worker now, for the next lane that needs one."""
-        if not any(spare.alive for spare in self._spares):
-            self._spares.append(self.workshop.start_worker(self.spec))
-
-    def new_worker(self) -> Worker:
-        with contextlib.suppress(IndexError):  # another thread may take the last one
-            if (spare := self._spares.pop()).alive:
-                return spare
-        return self.workshop.start_worker(self.spec)
-
     @contextlib.contextmanager
     def fresh(self) -> Iterator[Lane]:
-        """A process that has run nothing else."""
+        """A process that shares nothing with any other, not even where its libraries lie in memory."""
         lane = Lane(self)
         try:
             yield lane
@@ -167,11 +165,15 @@ class Workshop:
             return worker
 
     def tidy(self, *, retire: bool) -> None:
-        """Make ready for another model, with the same workers unless told to `retire` them."""
+        """Make ready for another model, with clean processes for the target. `retire` ends all the others too."""
         if retire:
             self.kill()
         while self._pending:
             self._pending.pop().exception()
+        for (_, role), runner in self._runners.items():
+            for lane in (runner.whole, runner.cuts) if role == "target" and not retire else ():
+                with contextlib.suppress(CannotCheck):
+                    lane.renew()
         while self._folders:
             shutil.rmtree(self._folders.pop(), ignore_errors=True)
         for worker in [worker for worker in self._workers if retire or not worker.alive]:

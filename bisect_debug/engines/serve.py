@@ -19,6 +19,7 @@ from ..errors import CannotCheck
 from .base import CannotExchange, Engine, Refused, Unsupported
 
 LOG = "engine.log"
+RENEWED = 77
 # Long enough that the parent's own limit always comes first. It ends a hung worker whose parent was killed.
 ORPHAN_FACTOR, ORPHAN_SECONDS = 4, 600
 
@@ -28,6 +29,7 @@ class Server:
         self.home = Path.cwd()
         self.held: dict[int, Values] = {}
         self.engine: Engine
+        self.supervised = False
 
     def start(self, adapter: str, options: dict[str, str], path: list[str]) -> tuple[str, bool, bool, float]:
         sys.path.extend(entry for entry in path if entry not in sys.path)
@@ -59,6 +61,12 @@ class Server:
 
     def tensors(self, program: str) -> Collection[str] | None:
         return self.engine.tensors(Path(program))
+
+    def renew(self) -> bool:
+        """Leave, if a supervisor will put a clean process in this one's place."""
+        if self.supervised:
+            os._exit(RENEWED)
+        return False
 
     def stir(self) -> None:
         # Bytes below 64 are small, finite floats: padding that a kernel multiplies by zero stays harmless.
@@ -111,6 +119,7 @@ def main() -> None:
         replies.flush()
         faulthandler.cancel_dump_traceback_later()
         if method == "start" and sys.platform == "linux" and hasattr(server, "engine") and server.engine.forkable:
+            server.supervised = True
             _supervise(replies)
     os._exit(0)
 
@@ -121,5 +130,5 @@ def _supervise(replies: BinaryIO) -> None:
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         if -status in (0, signal.SIGKILL, signal.SIGTERM, signal.SIGINT):  # not a crash: end the same way
             os.kill(os.getpid(), signal.SIGKILL) if status else os._exit(0)
-        pickle.dump(("died", status), replies, protocol=5)
+        pickle.dump(("done", True) if status == RENEWED else ("died", status), replies, protocol=5)
         replies.flush()

@@ -144,7 +144,7 @@ class Worker:
             raise
         finally:
             done.set()
-        self.deaths += status == "died"
+        self.deaths += status == "died" or method == "renew"
         printed = (self.folder / LOG).read_text("utf-8", "replace") if self.chatter or status != "done" else ""
         if self.chatter and printed:
             self.chatter(printed)

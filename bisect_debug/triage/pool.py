@@ -30,15 +30,9 @@ _workshop: Workshop | None = None  # in a process of our own pool, which keeps i
 
 
 def check_model(job: Job) -> Report:
-    for attempt in range(2):
-        report = session.run(job.path, job.options, search=True, workshop=_workshop)
-        if _workshop is None:
-            break
-        # An earlier model may have left an engine corrupt. What is doubtful is tried again on new ones.
-        doubtful = report.runs is not None or any(not item.proven or item.runs for item in report.findings)
-        _workshop.tidy(retire=doubtful or report.verdict == "error" or bool(report.failure and report.failure.signal))
-        if attempt or not doubtful:
-            break
+    report = session.run(job.path, job.options, search=True, workshop=_workshop)
+    if _workshop:
+        _workshop.tidy(retire=report.verdict == "error")
     return report
 
 

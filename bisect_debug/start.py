@@ -1,4 +1,4 @@
-"""The first moments of a run. The target converts while numpy and onnx are still being imported."""
+"""The first moments of a run. The target converts while onnx and the rest are still being imported."""
 
 from __future__ import annotations
 

@@ -186,7 +186,7 @@ def test_a_stopped_search_reports_its_interval_and_leaves_nothing(saved, tmp_pat
 
 def test_a_killed_worker_is_no_fault_of_the_model(saved, tmp_path):
     process, scratch = started(tmp_path, saved(CHAIN), "DEBUG", "--target", "saboteur:does=hang")
-    wait_until(lambda: len(psutil.Process(process.pid).children()) == 3)
+    wait_until(lambda: len(psutil.Process(process.pid).children()) == 4)
     for worker in psutil.Process(process.pid).children():
         worker.kill()
     _, err = process.communicate()

@@ -28,7 +28,10 @@ def main(words: Sequence[str]) -> int:
             return triage(words[1:])
         parsed = arguments.model_parser().read(words)
         from .. import session
+        from ..engines import process
 
+        process.fork_blanks(3)  # for the target, the reference and the second opinion
+        atexit.register(process.stop_blanks)
         with progress.status_line() as update:
             report = session.run(
                 parsed.model,

@@ -52,8 +52,8 @@ class Held(Mapping[str, Value]):
 class Lane:
     """One worker at a time, replaced when it dies. Calls raise `EngineFailed` or `CannotExchange`."""
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+    def __init__(self, runner: Runner, *, independent: bool = True) -> None:
+        self._runner, self._independent = runner, independent
         self._worker: Worker | None = None
         self._lock = threading.Lock()
         self.seconds = 0.0  # what the last run took
@@ -63,7 +63,7 @@ class Lane:
         with self._lock:
             if self._worker is None or not self._worker.alive:
                 self.stop()
-                self._worker = self._runner.workshop.start_worker(self._runner.spec)
+                self._worker = self._runner.workshop.start_worker(self._runner.spec, independent=self._independent)
             return self._worker
 
     def start(self) -> Worker:
@@ -108,7 +108,7 @@ class Runner:
 
     def __init__(self, spec: EngineSpec, workshop: Workshop) -> None:
         self.spec, self.workshop = spec, workshop
-        self.whole, self.cuts = Lane(self), Lane(self)
+        self.whole, self.cuts = Lane(self, independent=False), Lane(self)
         self._traits: Traits | None = None
 
     @property
@@ -157,11 +157,11 @@ class Workshop:
         self._pending.append(future := self._threads.submit(work, *arguments))
         return future
 
-    def start_worker(self, spec: EngineSpec) -> Worker:
+    def start_worker(self, spec: EngineSpec, *, independent: bool) -> Worker:
         with self._lock:
             if self._closed:
                 raise CannotCheck("The run was stopped.")
-            self._workers.append(worker := Worker(spec, self._new_folder(), self._chatter))
+            self._workers.append(worker := Worker(spec, self._new_folder(), self._chatter, independent=independent))
             return worker
 
     def tidy(self, *, retire: bool) -> None:

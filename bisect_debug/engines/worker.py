@@ -18,19 +18,14 @@ from typing import Any
 
 from ..errors import CannotCheck
 from ..records import Failure
+from . import process
 from .base import CannotExchange
 from .messages import essential
 from .serve import LOG
 from .spec import EngineSpec
 
 START_SECONDS = 120.0
-PIPE_BYTES = 256 << 10  # tensors cross twice as fast as with the default
 NEARLY_FULL = 1 << 20
-ENVIRONMENT = {
-    "ORT_DISABLE_TELEMETRY": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "PYTHONUNBUFFERED": "1",  # also unbuffers C's stdout, so that the last words before a crash are kept
-}
 Limit = Callable[[], float]  # asked again while waiting: a conversion starts before the model's size is known
 
 
@@ -53,27 +48,16 @@ class Traits:
 class Worker:
     """Starts at once and without waiting, so that the engine's import overlaps other work."""
 
-    def __init__(self, spec: EngineSpec, folder: Path, chatter: Callable[[str], None] | None) -> None:
+    def __init__(
+        self, spec: EngineSpec, folder: Path, chatter: Callable[[str], None] | None, *, independent: bool
+    ) -> None:
         self.spec, self.folder, self.chatter = spec, folder, chatter
         self.released: list[int] = []
         self.deaths = 0  # a worker may replace itself after a crash, and what it held is then gone
         self._lock = threading.RLock()
         self._traits: Traits | None = None
         self._problem = ""
-        environment = {**os.environ, **ENVIRONMENT, "TMPDIR": str(folder)}
-        if spec.python:
-            environment.pop("PYTHONPATH", None)
-        with (folder / LOG).open("wb") as log:
-            self._process = subprocess.Popen(
-                [spec.python or sys.executable, str(Path(__file__).with_name("launch.py"))],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                pipesize=PIPE_BYTES,
-                cwd=folder,
-                env=environment,
-                start_new_session=True,  # Ctrl-C reaches only the parent, and `stop` reaches the worker's children
-            )
+        self._process = process.start(spec.python, folder, independent=independent)
         path = [] if spec.python else [os.path.abspath(entry) for entry in sys.path]
         with contextlib.suppress(OSError):  # `traits` reports a worker that died at once
             self._send("start", (spec.adapter, dict(spec.options), path), START_SECONDS)
@@ -113,7 +97,7 @@ class Worker:
                     pipe.close()
 
     def kill(self) -> None:
-        if self._process.returncode is None:
+        if self.alive:
             with contextlib.suppress(OSError):
                 if sys.platform == "win32":
                     subprocess.run(["taskkill", "/F", "/T", "/PID", str(self._process.pid)], capture_output=True)
@@ -135,10 +119,9 @@ class Worker:
                 self._send(method, arguments, limit())
             status, payload = pickle.load(self._process.stdout)
         except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(5)
+            self._process.wait()  # if it lingers, the watcher ends it
             self.stop()
-            status, payload = ("late", limit()) if late.is_set() else ("died", self._process.returncode)
+            status, payload = ("late", limit()) if late.is_set() else ("died", self._process.wait())
         except BaseException:  # interrupted, with half a message in the pipe
             self.stop()
             raise

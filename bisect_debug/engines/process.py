@@ -1,0 +1,140 @@
+"""Starting the process of a worker.
+
+A new interpreter works everywhere. The command line on Linux also forks a few blank processes once it has
+imported numpy, which each of them would otherwise import again: a third of the time for a small model.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import IO, Protocol
+
+from . import serve
+
+PIPE_BYTES = 256 << 10  # tensors cross twice as fast as with the default
+ENVIRONMENT = {
+    "ORT_DISABLE_TELEMETRY": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "PYTHONUNBUFFERED": "1",  # also unbuffers C's stdout, so that the last words before a crash are kept
+}
+
+
+class Process(Protocol):
+    """The part of `subprocess.Popen` that a worker needs."""
+
+    pid: int
+    stdin: IO[bytes] | None
+    stdout: IO[bytes] | None
+
+    def poll(self) -> int | None: ...
+
+    def wait(self) -> int: ...
+
+
+def start(python: str, folder: Path, *, independent: bool) -> Process:
+    """In a session of its own, so that Ctrl-C reaches only the parent and a kill reaches the worker's children.
+
+    An `independent` process is never a fork, so its libraries lie elsewhere in memory than any other's.
+    """
+    environment = {**os.environ, **ENVIRONMENT, "TMPDIR": str(folder)}
+    with (folder / serve.LOG).open("wb") as log:
+        if _blanks and not python and not independent:
+            return _blanks.pop().begin(folder, environment)
+        if python:
+            environment.pop("PYTHONPATH", None)
+        command = [python or sys.executable, str(Path(__file__).with_name("launch.py"))]
+        return subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            pipesize=PIPE_BYTES,
+            cwd=folder,
+            env=environment,
+            start_new_session=True,
+        )
+
+
+def fork_blanks(count: int) -> None:
+    """Only for a process that has started no thread. `stop_blanks` ends those that were not needed."""
+    if sys.platform == "linux":
+        import numpy  # noqa: F401
+
+        for _ in range(count):
+            _blanks.append(_Blank())
+
+
+def stop_blanks() -> None:
+    while _blanks:
+        os.kill((blank := _blanks.pop()).pid, signal.SIGKILL)
+        blank.wait()
+
+
+class _Blank:
+    def __init__(self) -> None:
+        import fcntl
+
+        (their_input, our_output), (our_input, their_output) = os.pipe(), os.pipe()
+        for end in (our_input, our_output):
+            fcntl.fcntl(end, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        self.pid, self._status = os.fork(), list[int]()
+        if not self.pid:
+            try:
+                _become_worker(their_input, their_output)
+            finally:
+                os._exit(1)
+        os.close(their_input)
+        os.close(their_output)
+        self.stdin: IO[bytes] | None = os.fdopen(our_output, "wb")
+        self.stdout: IO[bytes] | None = os.fdopen(our_input, "rb")
+        self.stdout.read(1)  # it has its own session from here on
+
+    def begin(self, folder: Path, environment: dict[str, str]) -> _Blank:
+        assert self.stdin and self.stdout
+        pickle.dump((str(folder), environment), self.stdin)
+        self.stdin.flush()
+        self.stdout.read(1)  # it has read that, and nothing past it
+        return self
+
+    def poll(self, *, block: bool = False) -> int | None:
+        with contextlib.suppress(ChildProcessError):  # another thread has just collected it
+            if not self._status and (ended := os.waitpid(self.pid, 0 if block else os.WNOHANG))[0]:
+                self._status.append(os.waitstatus_to_exitcode(ended[1]))
+        return self._status[0] if self._status else None
+
+    def wait(self) -> int:
+        while (status := self.poll(block=True)) is None:
+            pass
+        return status
+
+
+_blanks: list[_Blank] = []
+
+
+def _become_worker(requests: int, replies: int) -> None:
+    """Leaves the process as `start` makes a new one."""
+    import ctypes
+
+    os.setsid()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+    os.dup2(requests, 0)
+    os.dup2(replies, 1)
+    os.closerange(3, max(requests, replies) + 1)  # the other blanks' pipes, which would never close otherwise
+    os.write(1, b"!")
+    folder, environment = pickle.load(open(0, "rb", closefd=False))  # noqa: SIM115
+    os.write(1, b"!")
+    os.chdir(folder)
+    os.environ.update(environment)
+    os.dup2(os.open(serve.LOG, os.O_WRONLY), 2)
+    libc = ctypes.CDLL(None)
+    libc.setbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None)
+    sys.stdout = sys.stderr = io.TextIOWrapper(io.FileIO(2, "w", closefd=False), "utf-8", "replace", write_through=True)
+    serve.main()

@@ -24,7 +24,6 @@ ENGINES = [
     "mine",
     *(pytest.param(n, marks=pytest.mark.real) for n in ("openvino", "opencv")),
 ]
-FAULT = [{"product", "add"}]
 
 
 @pytest.fixture
@@ -84,7 +83,7 @@ def test_a_missing_device_is_an_error_and_no_match(engine):
 
 def test_it_serves_as_the_reference(engine):
     other = "ort" if engine.startswith("mnn") else "mnn"
-    assert blamed(debug(fixtures.load("matmul_column").model, reference=engine, target=other)) == FAULT
+    assert blamed(debug(fixtures.load("prelu_last_axis").model, reference=engine, target=other)) == [{"prelu"}]
 
 
 def test_a_converter_in_the_working_folder_is_used_and_its_crashes_located(cli, saved, native):

@@ -46,9 +46,9 @@ class OpenCv(Engine):
             net = dnn.readNetFromONNX(str(program), *pinned)
         except self.cv2.error as error:
             print(error)
-            if missing := re.findall(r"(?:unsupported op\w*|of type):? \"?(\w+)", self.printed(), re.IGNORECASE):
-                raise Unsupported(set(missing)) from None
             raise Refused("load") from None
+        if missing := re.search(r"Unsupported operations:((?:\n\t\w+)+)", self.printed()):  # only a warning so far
+            raise Unsupported(missing[1].split())
         if self.target != dnn.DNN_TARGET_CPU:
             net.setPreferableBackend(self.backend)
             net.setPreferableTarget(self.target)

@@ -70,7 +70,8 @@ def speed(folder: Path, arguments: argparse.Namespace) -> Iterator[str]:
         folder, "tiny", tiny.model, {"x": np.random.default_rng(0).standard_normal((5, 7), "f")}, tiny.faults[0]
     )
     if not arguments.no_peers:
-        yield f"tiny model: Polygraphy / ours = {peers.polygraphy(case, 1)[0].seconds / measure.ours(case)[0].seconds:.1f}"
+        theirs, ours = peers.polygraphy(case, 1)[0], measure.ours(case)[0]
+        yield f"tiny model: Polygraphy / ours = {theirs.seconds / ours.seconds:.1f}"
 
 
 def median_ratio(case: models.Case, *flags: str) -> float:
@@ -114,7 +115,8 @@ def triage(folder: Path, _: argparse.Namespace) -> Iterator[str]:
         )
         psutil.cpu_percent()
         together = measure.run(sys.executable, "-m", "bisect_debug", "triage", zoo).seconds
-        yield f"100 models, {label}: triage / single runs = {together / singles:.2f}, cores {psutil.cpu_percent():.0f}% busy"
+        busy = psutil.cpu_percent()
+        yield f"100 models, {label}: triage / single runs = {together / singles:.2f}, cores {busy:.0f}% busy"
 
 
 def own(done: measure.Run) -> str:

@@ -1,4 +1,4 @@
-"""ONNX's own node tests through the API: no traceback, no hang, and no match where MNN's output is not the expected one.
+"""ONNX's own node tests through the API: no traceback, no hang, and no match where MNN's output is wrong.
 
 `python -m benchmarks.node_tests [--every N] [--log FILE]`
 """

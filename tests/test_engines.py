@@ -69,7 +69,8 @@ def test_integers_and_three_axes_pass_unchanged(run):
 
 def test_an_unknown_op_is_a_failure_and_the_engine_goes_on(run):
     x = {"x": np.ones((2, 2), np.float32)}
-    text = '<ir_version: 9, opset_import: ["" : 17, "odd" : 1]> g (float[2,2] x) => (float[2,2] y) { y = odd.Nonsense (x) }'
+    text = """<ir_version: 9, opset_import: ["" : 17, "odd" : 1]> g (float[2,2] x) => (float[2,2] y)
+        { y = odd.Nonsense (x) }"""
     with pytest.raises(EngineFailed) as error:
         run(text, x, ["y"])
     assert error.value.failure.kind == "unsupported" and error.value.failure.op_types == ("Nonsense",)
@@ -83,7 +84,7 @@ def test_a_missing_device_is_an_error_and_no_match(engine):
 
 def test_it_serves_as_the_reference(engine):
     other = "ort" if engine.startswith("mnn") else "mnn"
-    assert blamed(debug(fixtures.load("prelu_last_axis").model, reference=engine, target=other)) == [{"prelu"}]
+    assert blamed(debug(fixtures.load("default_epsilon").model, reference=engine, target=other)) == [{"norm"}]
 
 
 def test_a_converter_in_the_working_folder_is_used_and_its_crashes_located(cli, saved, native):

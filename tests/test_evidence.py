@@ -26,7 +26,8 @@ BIG = """g (float[1,3,96,96] x, float[96,3,1,1] w_stem, float[96,96,3,3] w_conv,
 
 def reproduce(folder):
     """With this package made impossible to import."""
-    code = "import runpy, sys; sys.modules['bisect_debug'] = sys.modules['onnx'] = None; runpy.run_path(sys.argv.pop(), run_name='__main__')"
+    code = """import runpy, sys; sys.modules['bisect_debug'] = sys.modules['onnx'] = None;
+runpy.run_path(sys.argv.pop(), run_name='__main__')"""
     return subprocess.run([sys.executable, "-c", code, folder / "reproduce.py"], capture_output=True, text=True)
 
 

@@ -16,7 +16,8 @@ def generated(tmp_path):
 
 
 def test_indices_masks_lengths_and_shared_dimensions(generated):
-    made = generated("""g (int64[b,t] a, int64[b,t] c, int64[b] d, float[7,4] w_table) => (float[b,t,4] y, int64[b,t] z, bool[b,t] v)
+    made = generated("""g (int64[b,t] a, int64[b,t] c, int64[b] d, float[7,4] w_table) => (float[b,t,4] y,
+        int64[b,t] z, bool[b,t] v)
         <int64 one = {1}, int64 two = {2}, int64 zero = {0}, int64[1] last = {1}> {
         shifted = Add (a, two)  y = Gather (w_table, shifted)  z = Sub (one, c)
         s = Shape (a)  n = Gather (s, one)  r = Range (zero, n, one)  e = Unsqueeze (d, last)  v = Less (r, e) }""")
@@ -27,7 +28,8 @@ def test_indices_masks_lengths_and_shared_dimensions(generated):
 
 
 def test_a_cache_is_filled_and_the_mask_spans_it(generated):
-    made = generated("""g (int64[batch,new] ids, float[batch,2,past,4] past_key, int64[batch,total] attention_mask, float[9,4] w_table)
+    made = generated("""g (int64[batch,new] ids, float[batch,2,past,4] past_key, int64[batch,total] attention_mask,
+        float[9,4] w_table)
         => (float[batch,2,total,4] present, float[batch,2,total,4] y) <int64[1] head = {1}, int64[2] sides = {1, 3}> {
         e = Gather (w_table, ids)  f = Unsqueeze (e, head)  k = Concat <axis = 1> (f, f)
         present = Concat <axis = 2> (past_key, k)
@@ -37,7 +39,8 @@ def test_a_cache_is_filled_and_the_mask_spans_it(generated):
 
 
 def test_a_scalar_takes_the_value_that_the_graph_compares_it_with(generated):
-    text = "g (float[8] x, int64 k) => (float[8] y) <int64 rate = {22050}> { e = Equal (k, rate)  n = Neg (x)  y = Where (e, x, n) }"
+    text = """g (float[8] x, int64 k) => (float[8] y) <int64 rate = {22050}> { e = Equal (k, rate)
+         n = Neg (x)  y = Where (e, x, n) }"""
     assert generated(text)["k"] == 22050
 
 

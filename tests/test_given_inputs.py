@@ -43,6 +43,12 @@ def test_npz_by_name_and_by_position(tmp_path):
     assert "'label'" in named.notes[0]
 
 
+def test_a_shell_pattern_gives_several_samples(cli, saved, tmp_path):
+    for name in "ab":
+        np.savez(tmp_path / name, image=IMAGE, ids=IDS)
+    assert cli(saved(MODEL), "DEBUG", "--inputs", "a.npz", "b.npz").report["runs"] == {"wrong": 0, "total": 2}
+
+
 def test_single_files_by_name_by_fit_and_as_told(tmp_path):
     for name, array in (("image", IMAGE), ("a", IDS), ("b", IMAGE)):
         np.save(tmp_path / name, array)

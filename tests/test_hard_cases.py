@@ -113,6 +113,12 @@ def test_random_ops_are_frozen_and_hide_no_fault():
     assert blamed(debug(fixtures.parse(noisy.format("[prelu] y = PRelu (a, w_slope)")))) == [{"prelu"}]
 
 
+def test_a_fault_that_only_a_random_op_reads_is_no_match():
+    model = fixtures.parse("""g (float[9] x) => (float[9] y) <float ratio = {0.5}, bool training = {1}> {
+        [bad] a = Atan (x)  y = Dropout (a, ratio, training) }""")
+    assert blamed(debug(model, target="saboteur")) == [{"bad"}]
+
+
 def test_a_random_op_that_the_target_lacks_is_no_match():
     model = fixtures.parse("g (float[9] x) => (float[9] y) { p = Sigmoid (x)  [coin] y = Bernoulli (p) }")
     assert blamed(debug(model)) == [{"coin"}]

@@ -56,7 +56,8 @@ def test_an_old_model_with_initializers_as_inputs_dead_nodes_and_no_valid_check(
         ("g (float[2] x) => (optional(float[2]) y) { a = Neg (x)  y = Optional (a) }", "onnx"),
         ("g (float[2] x, float[2] unused) => (float[2] y, float[2] x) { y = Neg (x) }", "mnn"),
         (
-            '<ir_version: 9, opset_import: ["" : 17, "com.microsoft" : 1]> g (float[9] x) => (float[9] y) { y = com.microsoft.Gelu (x) }',
+            """<ir_version: 9, opset_import: ["" : 17, "com.microsoft" : 1]> g (float[9] x) => (float[9] y)
+                { y = com.microsoft.Gelu (x) }""",
             "mnn",
         ),
     ],

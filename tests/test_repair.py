@@ -63,7 +63,8 @@ def test_a_repaired_nan_check_still_finds_nan_on_the_target(tmp_path):
         (FUNCTION, {}, "inlined its local functions"),
         (GELU, {"rtol": 1e-5}, "barrier"),
         (
-            '<ir_version: 9, opset_import: ["ai.onnx.ml" : 1, "" : 17]> g (float[2,3,4] x) => (float[2,3,4] y) { y = Softmax <axis = 1> (x) }',
+            """<ir_version: 9, opset_import: ["ai.onnx.ml" : 1, "" : 17]> g (float[2,3,4] x) =>
+                (float[2,3,4] y) { y = Softmax <axis = 1> (x) }""",
             {},
             "opset first",
         ),

@@ -94,7 +94,11 @@ def options_from(arguments: argparse.Namespace) -> Options:
     names = {item.name for item in dataclasses.fields(Options)}
     given = {name: value for name, value in vars(arguments).items() if name in names and value is not None}
     given.update((name, dict(given[name])) for name in ("shapes", "dims", "ranges") if name in given)
-    given["tensors"] = [name for name in given.get("tensors", ()) if name != "DEBUG"]
+    words = [name for name in given.get("tensors", ()) if name != "DEBUG"]
+    # A shell makes `--inputs *.npz` into several words, of which argparse gives all but the first to the tensors.
+    if paths := [word for word in words if "inputs" in given and re.search(r"\.(np[yz]|pb)$|test_data_set_", word)]:
+        given["inputs"] = [*given["inputs"], *paths]
+    given["tensors"] = [word for word in words if word not in paths]
     return Options(**given)
 
 

@@ -76,9 +76,7 @@ class ReferenceModel:
         advice = (
             "Check the inputs' shapes and values."
             if isinstance(failure, Rejected)
-            else (
-                "If the op is a custom one, add --custom-op-library; otherwise try a newer onnxruntime or --reference onnx."
-            )
+            else ("For a custom op, add --custom-op-library. Otherwise try a newer onnxruntime or --reference onnx.")
         )
         return CannotCheck(f"The reference cannot run the model{where}: {message}\n{advice}")
 

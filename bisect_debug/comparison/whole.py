@@ -111,7 +111,7 @@ class Subject:
         rig.progress(f"converting and running on {rig.target.traits.description}")
         frozen = None
         if self.random and not rig.target.spec.program:
-            frozen = rig.workshop.submit(lab.build, lab.nodes, rig.target.cuts, self.outputs)
+            frozen = rig.workshop.submit(lambda: lab.build(lab.nodes, rig.target.cuts, lab.outputs, shield=True))
         untouched = self._untouched(lab, sample.values, expected)
         notes = list(sample.notes)
         if self.random:
@@ -136,11 +136,12 @@ class Subject:
 
     def lab_on(self, feeds: Values) -> Lab:
         """`feeds` include the values that random ops are frozen to."""
-        graphs = [self.graph, self.other]
+        graphs, outputs = [self.graph, self.other], self.outputs
         if self.random:
+            outputs = list(dict.fromkeys([*outputs, *randomness.cut_off(self.graph)]))
             graphs = [graph and randomness.frozen(graph, feeds, self.options.seed) for graph in graphs]
         assert graphs[0]
-        return Lab(self.rig, graphs[0], feeds, self.outputs, graphs[1])
+        return Lab(self.rig, graphs[0], feeds, outputs, graphs[1])
 
     def _untouched(self, lab: Lab, feeds: Values, expected: Values) -> Build:
         names = {name: name for name in self.outputs}

@@ -57,6 +57,7 @@ class Worker:
         self._lock = threading.RLock()
         self._traits: Traits | None = None
         self._problem = ""
+        self._killed = False
         self._process = process.start(spec.python, folder, independent=independent)
         path = [] if spec.python else [os.path.abspath(entry) for entry in sys.path]
         with contextlib.suppress(OSError):  # `traits` reports a worker that died at once
@@ -97,7 +98,9 @@ class Worker:
                     pipe.close()
 
     def kill(self) -> None:
-        if self.alive:
+        """The whole session, even if its leader has gone. Only once, since the number may be given out again."""
+        if not self._killed:
+            self._killed = True
             with contextlib.suppress(OSError):
                 if sys.platform == "win32":
                     subprocess.run(["taskkill", "/F", "/T", "/PID", str(self._process.pid)], capture_output=True)
@@ -140,6 +143,7 @@ class Worker:
         while not done.wait(0.1):
             if time.monotonic() - start > limit():
                 late.set()
+            if late.is_set() or not self.alive:  # a child of a killed worker would keep the pipe open
                 self.kill()
                 return
 
@@ -165,7 +169,7 @@ class Worker:
         death = signal.Signals(-payload).name if -payload in set(signal.Signals) else f"exit status {payload}"
         if death in ("SIGKILL", "SIGTERM", "SIGINT"):  # from outside, so no fault of the engine's
             return CannotCheck(
-                f"The {name} worker was killed by {death}, perhaps for lack of memory. Run again, or use smaller inputs."
+                f"The {name} worker was killed by {death}, perhaps for lack of memory. Try smaller inputs."
             )
         return EngineFailed(Failure("crash", stage, message, signal=death))
 

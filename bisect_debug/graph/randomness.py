@@ -32,6 +32,12 @@ def draws(graph: Graph) -> list[str]:
     return [name for node in graph.nodes if is_random(graph, node) for name in node.output if name in graph.used]
 
 
+def cut_off(graph: Graph) -> list[str]:
+    """Computed tensors whose values a random op reads. Frozen, it no longer does, so they are compared themselves."""
+    readers = (node for node in graph.nodes if is_random(graph, node) and not node.op_type.startswith("Random"))
+    return [node.input[0] for node in readers if node.input[0] in graph.producer]
+
+
 def frozen(graph: Graph, feeds: Values, seed: int) -> Graph:
     """Each top-level draw becomes an input, named with `DRAWN` as in `feeds`. A draw in a body becomes a constant."""
     drawn = {name: feeds[name + DRAWN] for name in draws(graph)}

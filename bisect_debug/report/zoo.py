@@ -39,8 +39,9 @@ def lines(triage: Triage) -> Iterator[terminal.Line]:
         yield from terminal.table([("smallest", example), ("models", words.listing(cause.models, 10))], indent=3)
     yield from [terminal.line()] * bool(triage.causes)
     rows = [(status, f"{name}: {text}") for status, name, text in notable(triage) if status != "known"]
-    yield from terminal.table(rows + [("note", note) for note in triage.notes])
-    yield from [terminal.line()] * bool(rows or triage.notes)
+    rows += [("note", note) for note in triage.notes]
+    yield from (terminal.line(f"{status:<10} {text}") for status, text in rows)
+    yield from [terminal.line()] * bool(rows)
     yield terminal.line(headline(triage), terminal.STYLES[triage.verdict])
 
 

@@ -174,7 +174,7 @@ def wait_until(condition):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_search_reports_its_interval_and_leaves_nothing(saved, tmp_path, number):
     process, scratch = started(tmp_path, saved(CHAIN), "DEBUG", "--target", "saboteur:does=hang", "--timeout", "3")
-    wait_until(lambda: len(list(scratch.glob("*/*/engine.log"))) >= 5)  # only the search starts this many workers
+    wait_until(lambda: len(list(scratch.glob("*/*/hanging"))) > 2)  # the comparison hangs twice, and then a probe
     workers = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(number)
     out, err = process.communicate()
@@ -186,7 +186,7 @@ def test_a_stopped_search_reports_its_interval_and_leaves_nothing(saved, tmp_pat
 
 def test_a_killed_worker_is_no_fault_of_the_model(saved, tmp_path):
     process, scratch = started(tmp_path, saved(CHAIN), "DEBUG", "--target", "saboteur:does=hang")
-    wait_until(lambda: len(psutil.Process(process.pid).children()) == 4)
+    wait_until(lambda: len(list(scratch.glob("*/*/hanging"))) == 2)
     for worker in psutil.Process(process.pid).children():
         worker.kill()
     _, err = process.communicate()

@@ -11,10 +11,10 @@ from .conftest import ROOT
 
 # Each may import only from those before it.
 ORDER = [
-    "errors", "arrays", "records", "files", "options", "compare", "graph", "search", "engines", "inputs", "report",
-    """
-        iagnose", "comparison", "evidence", "repair", "start", "pipeline", "session", "api", "triage", "cli", "__init__", "__main__""",
-]  # fmt: skip
+    *("errors", "arrays", "records", "files", "options", "compare", "graph", "search", "engines", "inputs", "report"),
+    *("diagnose", "comparison", "evidence", "repair", "start", "pipeline", "session", "api", "triage", "cli"),
+    *("__init__", "__main__"),
+]
 
 
 def imports(path):

@@ -46,7 +46,8 @@ def start(python: str, folder: Path, *, independent: bool) -> Process:
     environment = {**os.environ, **ENVIRONMENT, "TMPDIR": str(folder)}
     with (folder / serve.LOG).open("wb") as log:
         if _blanks and not python and not independent:
-            return _blanks.pop().begin(folder, environment)
+            with contextlib.suppress(OSError):  # it has been killed
+                return _blanks.pop().begin(folder, environment)
         if python:
             environment.pop("PYTHONPATH", None)
         command = [python or sys.executable, str(Path(__file__).with_name("launch.py"))]

@@ -36,6 +36,7 @@ def reading(path: Path, form: str) -> Iterator[None]:
         TypeError,
         KeyError,
         EOFError,
+        OverflowError,
         RuntimeError,
         DecodeError,
         zipfile.BadZipFile,

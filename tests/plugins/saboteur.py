@@ -38,6 +38,7 @@ class Saboteur(OnnxRuntime):
         if node.op_type != self.options["op"] or not self.affected:
             return [node]
         if self.options["does"] == "hang":
+            Path("hanging").touch()
             time.sleep(3600)
         if self.options["does"] == "die":
             print("the saboteur's last words")

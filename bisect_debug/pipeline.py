@@ -19,6 +19,9 @@ from .diagnose.investigate import investigate
 from .diagnose.rig import OutOfTime, Rig
 from .diagnose.switches import curing_switch
 from .engines.runner import Runner, Workshop
+from .engines.worker import EngineFailed
+from .errors import CannotCheck
+from .graph.cut import CannotCut
 from .inputs.formats import write_npz
 from .options import Options
 from .records import InputUsed, Opinion, Repair, Report
@@ -31,7 +34,10 @@ def run(
     tolerance = Tolerance.from_options(options.rtol, options.atol)
     rig = Rig(workshop, started.reference, started.target, started.limits, tolerance, options.memory_mb << 20, progress)
     subject = Subject(rig, path, options, started.program)
-    comparison = subject.compare(prefetch=search or options.wants_layers)
+    try:
+        comparison = subject.compare(prefetch=search or options.wants_layers)
+    except (CannotCut, EngineFailed) as error:
+        raise CannotCheck(f"The engines cannot be compared: {error}.") from None
     report, faults = _compared(path, options, comparison), list[Fault]()
     rig.deadline = time.monotonic() + (options.max_time or math.inf)
     if report.verdict == "diverged" and search:

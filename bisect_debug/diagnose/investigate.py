@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from ..engines.worker import EngineFailed
+from ..graph.cut import CannotCut
 from .fault import Fault
 from .find import Finder
 from .heal import converted, heal
@@ -13,6 +15,8 @@ from .lab import TRIES_TO_CLEAR, Lab
 from .rig import OutOfTime
 from .scene import Scene
 from .trial import Result, Trial
+
+STOPS = {KeyboardInterrupt: "was interrupted", OutOfTime: "ran out of time"}
 
 
 @dataclass
@@ -28,8 +32,8 @@ def investigate(lab: Lab, trial: Trial, every: bool, found: Callable[[Fault], No
     lab.rig.suspected = lab.nodes
     try:
         _search(lab, trial, every, found, diagnosis)
-    except (KeyboardInterrupt, OutOfTime) as stop:
-        reason = "ran out of time" if isinstance(stop, OutOfTime) else "was interrupted"
+    except (KeyboardInterrupt, OutOfTime, CannotCut, EngineFailed) as stop:
+        reason = STOPS.get(type(stop), f"could not go on ({stop})")
         diagnosis.notes.append(f"The search {reason}.")
         diagnosis.complete, lab.rig.stopped = None, True
         if not diagnosis.faults:

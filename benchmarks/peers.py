@@ -22,6 +22,7 @@ def polygraphy(case: Case, failing_status: int) -> tuple[measure.Run, bool]:
     import onnxruntime
     from polygraphy.json import save_json
 
+    onnxruntime.set_default_logger_severity(3)
     model, feeds = onnx.load(case.model), dict(np.load(case.inputs))
     declared = {value.name for value in model.graph.output}
     model.graph.output.extend(

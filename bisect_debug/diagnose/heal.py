@@ -53,6 +53,7 @@ def converted(scene: Scene, nodes: Nodes, outputs: list[str]) -> Scene:
     lab, rig = scene.lab, scene.lab.rig
     if not outputs:
         return Scene(lab, Trial(Build(nodes, rig.limits.whole), Result()), Result())
+    rig.target.whole.renew()  # it has run the fault, which may have left it corrupt
     build = lab.build(nodes, rig.target.whole, outputs, shield=True)
     return _judged(scene, lab.run(build, rig.tolerance, rig.target.whole))
 

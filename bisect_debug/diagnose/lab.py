@@ -149,7 +149,12 @@ class Lab:
                 rig.target.cuts.renew()
             trial = self.trial(nodes, shield=shield)
             result = trial.result
-            for _ in range(TRIES_TO_CLEAR // 2 if rig.varies or (rig.corrupts and len(nodes) <= SMALL) else 0):
+            for _ in range(TRIES_TO_CLEAR if rig.corrupts and len(nodes) <= SMALL else 0):
+                if result.passed:  # perhaps only because of what lay on the heap
+                    (lane := rig.target.cuts).renew()
+                    lane.stir()
+                    result = self.run(self.anew(trial.build, lane), rig.blame, lane).result
+            for _ in range(TRIES_TO_CLEAR // 2 if rig.varies else 0):
                 if result.passed:
                     repeats = [again.result for again in self.rerun(trial.build, self.rig.blame, 2)]
                     result = next((again for again in repeats if not again.passed), result)

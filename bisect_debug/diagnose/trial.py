@@ -50,9 +50,8 @@ class Result:
 
     @property
     def corrupts(self) -> bool:
-        """Whether a run died of a bad access, which may spare the next process or strike a later, innocent run."""
-        failure = self.failure
-        return bool(failure and failure.stage == "run" and failure.signal in ("SIGSEGV", "SIGABRT", "SIGBUS"))
+        """Whether it died of a bad access, which may spare the next process or strike a later, innocent probe."""
+        return bool(self.failure and self.failure.signal in ("SIGSEGV", "SIGABRT", "SIGBUS"))
 
     @property
     def error(self) -> float:

@@ -71,6 +71,13 @@ def test_quantised_minilm_has_a_second_fault_behind_the_first():
     assert report.complete
 
 
+def test_no_healthy_quantised_block_is_blamed_for_breaking_when_cut():
+    report = debug(downloaded("minilm-quantized"), inputs=tokens(1, 12), all_faults=True)
+    assert {item.cause for item in report.findings if item.kind not in ("precision", "amplified")} == {
+        "value: DequantizeLinear"
+    }
+
+
 def test_quantised_minilm_is_repaired(tmp_path):
     original, fixed = downloaded("minilm-quantized"), tmp_path / "fixed.onnx"
     assert debug(original, fix=fixed).repair.written

@@ -117,7 +117,9 @@ class Lab:
         if missing := [name for name in build.outputs.values() if name not in results]:
             return Trial(build, Result(unknown=f"the target cannot return {missing[0]!r}"))
         actual = _unshielded(build.outputs, results)
-        actual.update((name, laid_out(actual[name], build.expected[name])) for name in build.hinted)
+        # Inside a model a scalar may be kept as a vector of one. Where that matters, a later shape shows it.
+        inner = [name for name in actual if name not in self.outputs and getattr(build.expected[name], "ndim", 1) == 0]
+        actual.update((name, laid_out(actual[name], build.expected[name])) for name in (*build.hinted, *inner))
         differences = tuple(compare(name, build.expected[name], actual[name], tolerance) for name in actual)
         return Trial(build, Result(differences), actual)
 

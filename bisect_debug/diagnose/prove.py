@@ -84,8 +84,15 @@ def _settle(lab: Lab, nodes: Nodes, symptom: Symptom, within: Container[int]) ->
         if not fails_in_place(nodes):
             return None
         small = shrink(nodes, fails_in_place)
+        if not _is_connected(lab, small):  # one part breaks when cut, and another only satisfies the test above
+            return None
     lab.rig.suspected = small
     return _trace_back(lab, small, symptom, within)
+
+
+def _is_connected(lab: Lab, nodes: Nodes) -> bool:
+    tensors = {node: {*lab.graph.operands[node], *lab.graph.results[node]} for node in nodes}
+    return reach([min(nodes)], lambda node: [other for other in nodes if tensors[node] & tensors[other]]) == nodes
 
 
 def _holds_in_place(lab: Lab, nodes: Nodes, symptom: Symptom, region: Nodes, within: Container[int]) -> bool:
@@ -110,7 +117,8 @@ def _holds_in_place(lab: Lab, nodes: Nodes, symptom: Symptom, region: Nodes, wit
         if lab.shows(result, symptom):
             rest = lab.result(context - nodes, shield=True) if context > nodes else Result()
             return not rest.symptoms
-        if symptom == SHAPE and result.symptoms and lab.shows(lab.result(nodes, shield=True), SHAPE):
+        trips = any(item.kind != "unsupported" for item in result.symptoms)
+        if symptom == SHAPE and trips and lab.shows(lab.result(nodes, shield=True), SHAPE):
             return True  # the consumers fail in their own way on the wrong shape
         if result.passed and context != nodes:
             return False

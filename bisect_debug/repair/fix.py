@@ -100,8 +100,9 @@ class _Attempt:
         return Subject(rig, folder / name, replace(self.original.options, inputs=(), trials=1), program)
 
     def check(self, subject: Subject) -> list[Fault]:
-        """The faults that show on the first sample that fails; none if the model holds."""
+        """The faults on the first sample that fails, bugs before rounding; none if the model holds."""
         rig, self.agreed, self.set_aside, self.fresh = self.rig, [], [], 0
+        rounding: list[Fault] = []
         for sample, given in self._samples():
             rig.progress(f"checking the repaired model: sample {len(self.agreed) + len(self.set_aside) + 1}")
             rig.varies = rig.corrupts = False
@@ -114,11 +115,16 @@ class _Attempt:
                 faults = investigate(comparison.lab, comparison.trial, every=True).faults
                 if rig.stopped:
                     raise OutOfTime
-                if not _decides_nothing(faults, comparison, given):
+                if _decides_nothing(faults, comparison, given):
+                    self.set_aside.append(comparison)
+                elif rounding or not all(fault.rounding for fault in faults):
                     return faults
-                self.set_aside.append(comparison)
+                else:  # a bug that shows on the next sample may be what adds this rounding too
+                    rounding = faults
             if self.fresh == FRESH_SAMPLES:
-                return []
+                return rounding
+        if rounding:
+            return rounding
         raise GaveUp("The model amplifies rounding on nearly every input, so no repair of it can be checked.")
 
     def changes(self) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
+from . import files
 from .arrays import Values
 from .errors import CannotCheck
 
@@ -61,9 +62,10 @@ class Options:
         return [self.tensors] if isinstance(self.tensors, str) else list(dict.fromkeys(self.tensors))
 
     @property
-    def output_files(self) -> list[Path]:
-        paths = (self.json, self.html, self.csv, self.save_inputs, self.save_tensors, self.fix)
-        return [Path(path) for path in paths if path]
+    def output_files(self) -> list[tuple[Path, files.Kind]]:
+        flags = [(self.json, files.REPORT), (self.html, files.PAGE), (self.csv, files.LAYER_TABLE)]
+        flags += [(self.save_inputs, files.ARRAYS), (self.save_tensors, files.ARRAYS), (self.fix, files.MODEL)]
+        return [(Path(path), kind) for path, kind in flags if path]
 
     @property
     def wants_layers(self) -> bool:

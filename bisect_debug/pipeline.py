@@ -53,7 +53,7 @@ def run(
         from .evidence.picture import picture
         from .report.html import report_page
 
-        files.write_text(Path(options.html), report_page(report, [picture(fault) for fault in faults]))
+        files.write_text(Path(options.html), files.PAGE, report_page(report, [picture(fault) for fault in faults]))
     return report
 
 
@@ -112,7 +112,7 @@ def _saved(report: Report, subject: Subject, comparison: Comparison, faults: Seq
     ):
         try:
             if path:
-                with files.replacing(Path(path)) as draft:
+                with files.replacing(Path(path), files.ARRAYS) as draft:
                     write_npz(draft, arrays)
         except TypeError as error:
             report = replace(report, notes=(*report.notes, f"{path} was not written: {error}."))
@@ -127,7 +127,7 @@ def _measured(report: Report, subject: Subject, comparison: Comparison, _: Seque
 
     layers, notes = layer_table(comparison.lab, comparison.trial)
     if subject.options.csv:
-        files.write_text(Path(subject.options.csv), layers_csv(layers))
+        files.write_text(Path(subject.options.csv), files.LAYER_TABLE, layers_csv(layers))
     return replace(report, layers=tuple(layers), notes=(*report.notes, *notes))
 
 

@@ -49,23 +49,20 @@ def run(
             report = replace(pipeline.run(path, options, search, started, shop, progress), model=label)
     except (CannotCheck, OSError, MemoryError) as error:
         report = Report("error", label, error=_explained(error))
-        protected += [error.path] if isinstance(error, files.WouldOverwrite) else []
-    return _written(replace(report, seconds=round(time.perf_counter() - began, 3)), options, protected)
+    return _written(replace(report, seconds=round(time.perf_counter() - began, 3)), options)
 
 
-def _written(report: Report, options: Options, protected: list[Path]) -> Report:
+def _written(report: Report, options: Options) -> Report:
     """An error is written too, so that nobody reads the file of an earlier run for this one."""
     from .report.json_form import dumps
 
     try:
         if options.json:
-            files.require_writable(Path(options.json), protected)
-            files.write_text(Path(options.json), dumps(report))
+            files.write_text(Path(options.json), files.REPORT, dumps(report))
         if options.html and report.verdict == "error":
             from .report.html import report_page
 
-            files.require_writable(Path(options.html), protected)
-            files.write_text(Path(options.html), report_page(report))
+            files.write_text(Path(options.html), files.PAGE, report_page(report))
     except CannotCheck as error:
         return report if report.verdict == "error" else replace(report, verdict="error", error=str(error))
     return report
@@ -96,15 +93,15 @@ def _protected(model: Path | None, options: Options) -> list[Path]:
 
 
 def _require_outputs(options: Options, protected: list[Path], search: bool) -> None:
-    for path in options.output_files:
-        files.require_writable(path, protected)
+    for path, kind in options.output_files:
+        files.require_writable(path, kind, protected)
     if options.repro:
         from .evidence.folder import require_free
 
         require_free(Path(options.repro))
     if options.fix and (options.against or "model=" in options.target):
         raise CannotCheck("--fix rewrites one ONNX model, so it does not go with --against or a converted file.")
-    files.require_distinct([*options.output_files, options.repro])
+    files.require_distinct([*(path for path, _ in options.output_files), options.repro])
     if search and options.names:
         raise CannotCheck("DEBUG searches from the model's outputs and takes no tensor names. Give one or the other.")
     if not search and (options.fix or options.repro or options.all_faults):

@@ -111,14 +111,14 @@ def test_no_output_replaces_the_model_its_data_or_its_inputs(saved, tmp_path):
     check(model, save_inputs=tmp_path / "in.npz")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     for path in before:
-        assert "being checked" in check(model, inputs=tmp_path / "in.npz", json=path).error
+        assert str(path) in check(model, inputs=tmp_path / "in.npz", json=path).error
         subprocess.run(command(model, "--nonsense", "--json", path), capture_output=True)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_a_full_disk_is_an_error_and_loses_no_earlier_file(saved, tmp_path, monkeypatch):
     model, report = saved("matmul_column"), tmp_path / "report.json"
-    report.write_text("earlier")
+    report.write_text(earlier := (ROOT / "tests/stored/report-1.json").read_text())
 
     def half_written(path, data):
         path.write_text("half")
@@ -126,7 +126,7 @@ def test_a_full_disk_is_an_error_and_loses_no_earlier_file(saved, tmp_path, monk
 
     monkeypatch.setattr(Path, "write_bytes", half_written)
     assert "disk is full" in debug(model, json=report).error
-    assert report.read_text() == "earlier" and sorted(tmp_path.iterdir()) == [model, report]
+    assert report.read_text() == earlier and sorted(tmp_path.iterdir()) == [model, report]
 
 
 def test_nothing_is_left_behind_and_nothing_reaches_the_network(saved, tmp_path):
@@ -199,3 +199,20 @@ def test_runs_in_one_folder_do_not_disturb_each_other(saved, tmp_path):
     processes = [subprocess.Popen(call, cwd=tmp_path, stdout=subprocess.DEVNULL) for call in calls]
     assert [process.wait() for process in processes] == [1, 0, 1, 0]
     assert json.loads((tmp_path / "same.json").read_text())["schema"] == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize(
+    ("module", "words"),
+    [("argparse", []), ("numpy._core.multiarray", []), ("onnx.helper", []), ("multiprocessing.util", ["triage"])],
+)
+def test_an_early_signal_prints_no_traceback(saved, tmp_path, number, module, words):
+    (tmp_path / "sitecustomize.py").write_text(f"""import os, sys
+def stop(event, arguments):
+    if event == "import" and arguments[0] == {module!r} and "bisect_debug" in sys.orig_argv:
+        os.killpg(0, {number.value})
+sys.addaudithook(stop)""")
+    environment = {**os.environ, "PYTHONPATH": f"{tmp_path}{os.pathsep}{ROOT}"}
+    call = command(*words, saved("healthy_decoys"))
+    done = subprocess.run(call, env=environment, capture_output=True, text=True, start_new_session=True)
+    assert done.returncode == 2 and "Interrupted" in done.stderr and "Traceback" not in done.stderr

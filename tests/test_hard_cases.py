@@ -134,3 +134,23 @@ def test_behaviour_that_the_specification_leaves_open_is_said_to_be():
     model = fixtures.parse("g (float[4] x) => (int64[4] y) { y = Cast <to = 7> (x) }")
     (finding,) = debug(model, inputs={"x": np.array([1, 2, 1e30, 3], np.float32)}).findings
     assert finding.opinion.blames == "neither"
+
+
+@pytest.mark.parametrize(
+    ("kind", "nodes"),
+    [
+        ("float", "t = Dropout (x, ratio, training)"),
+        ("float", "p = Sigmoid (x)  t = Bernoulli (p)"),
+        ("float", "m = Multinomial <sample_size = 16> (x)  t = Cast <to = 1> (m)"),
+        ("double", "a = Neg (x)  r = RandomUniformLike (a)  t = Add (a, r)"),
+        ("float", "r = RandomNormal <shape = [16]> ()  t = Add (x, r)"),
+    ],
+    ids=["Dropout", "Bernoulli", "Multinomial", "RandomUniformLike", "RandomNormal"],
+)
+def test_random_ops_in_a_body_are_frozen_too(kind, nodes):
+    model = fixtures.parse(f"""g ({kind}[4,16] x, bool c) => ({kind}[4,16] y)
+        <float ratio = {{0.5}}, bool training = {{1}}> {{
+        y = If (c) <then_branch = a () => ({kind}[4,16] t) {{ {nodes} }},
+                    else_branch = b () => ({kind}[4,16] e) {{ e = Neg (x) }}> }}""")
+    report = check(model, target="ort", inputs={"c": np.array(True)})
+    assert report.verdict == "match" and "frozen" in report.notes[0], report

@@ -11,6 +11,7 @@ from onnx import helper
 
 import fixtures
 from bisect_debug import check, debug
+from bisect_debug.graph.external import stored_bytes
 from bisect_debug.graph.load import MAX_NESTING
 
 from .conftest import blamed, renamed
@@ -147,3 +148,13 @@ def test_nesting_past_the_limit_is_refused_under_a_memory_cap(cli, saved):
         )
     model = saved(f"g (float[2] x, bool c) => (float[2] y{MAX_NESTING + 1}) {{ {nodes} }}")
     assert_refused(cli(model, preexec_fn=capped), f"more than {MAX_NESTING} deep")
+
+
+@pytest.mark.parametrize(
+    ("kind", "size"),
+    [("FLOAT", 48), ("BFLOAT16", 24), ("FLOAT8E4M3FN", 12), ("FLOAT6E2M3", 9), ("INT4", 6), ("BOOL", 12)],
+)
+def test_external_data_is_counted_by_the_width_in_the_file(kind, size):
+    if not hasattr(onnx.TensorProto, kind):
+        pytest.skip(f"this onnx has no {kind}")
+    assert stored_bytes(onnx.TensorProto(data_type=getattr(onnx.TensorProto, kind), dims=[3, 4])) == size

@@ -3,7 +3,9 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
@@ -11,10 +13,11 @@ import psutil
 import pytest
 
 import fixtures
-from bisect_debug import CannotCheck, read_report, triage_models
+from bisect_debug import CannotCheck, Report, read_report, triage_models
+from bisect_debug.triage import baseline, pool
 
 from .conftest import ROOT, command
-from .test_command_line import CHAIN, started
+from .test_command_line import CHAIN, started, wait_until
 
 SMOOTH = "g (float[8,64] x, float[64,64] w_m) => (float[8,64] y) { y = MatMul (x, w_m) }"
 
@@ -159,3 +162,46 @@ def test_a_dask_cluster_on_loopback(cli, saved):
     with LocalCluster(host="127.0.0.1", n_workers=2, threads_per_worker=1, dashboard_address=None) as cluster:
         done = cli("triage", "zoo", "--dask", cluster.scheduler_address)
     assert statuses(done) == {"a.onnx": "match", "b.onnx": "new"}
+
+
+def test_two_runs_that_update_one_baseline_keep_both_their_entries(saved, tmp_path):
+    baseline, other = tmp_path / "base.json", saved("conv_bias", "other.onnx")
+
+    def meanwhile(*_):
+        triage_models([other], baseline=baseline, update_baseline=True)
+
+    triage_models([saved(SMOOTH)], baseline=baseline, update_baseline=True, progress=meanwhile)
+    assert json.loads(baseline.read_text())["models"].keys() == {"model.onnx", "other.onnx"}
+
+
+def test_updates_at_the_same_moment_lose_nothing_and_leave_no_lock(tmp_path):
+    def update(number):
+        baseline.update(tmp_path / "base.json", [(f"{number}.onnx", Report("match", ""))])
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(update, range(24)))
+    assert len(baseline.read(tmp_path / "base.json")) == 24 and len(list(tmp_path.iterdir())) == 1
+
+
+def test_a_killed_run_takes_its_pool_and_its_engines_with_it(saved, tmp_path):
+    saved(CHAIN, "zoo/a.onnx"), saved(CHAIN, "zoo/b.onnx")
+    process, scratch = started(tmp_path, "triage", tmp_path / "zoo", "--target", "saboteur:does=hang", "-j", "2")
+    wait_until(lambda: len(list(scratch.rglob("hanging"))) == 4)
+    children = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    process.communicate()
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, timeout=10)[1])
+    assert [path.suffix for path in scratch.iterdir()] == [".journal"]
+
+
+def test_a_script_needs_no_main_guard(saved, tmp_path):
+    saved(SMOOTH, "zoo/a.onnx"), saved(SMOOTH, "zoo/b.onnx")
+    (tmp_path / "script.py").write_text("import bisect_debug\nprint(bisect_debug.triage_models(['zoo']).verdict)")
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("match\n", "")
+
+
+def test_a_pool_on_windows_stays_within_its_limit(monkeypatch):
+    monkeypatch.setattr(pool, "sys", SimpleNamespace(platform="win32"))
+    with pool._pool(200) as executor:
+        assert executor._max_workers == 61

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import sys
 from collections.abc import Callable, Sequence
@@ -15,50 +16,46 @@ from ..report import json_form, terminal, words, zoo
 from . import arguments
 
 
-def main(call: Sequence[str]) -> int:
+def main(call: Sequence[str], stoppable: contextlib.AbstractContextManager[None]) -> int:
     parsed = arguments.triage_parser().read(call)
-    from ..triage.pool import dask_executor
-    from ..triage.run import triage_models
-
-    renderers: dict[str, Callable[[Triage], str]] = {
-        "json": json_form.dumps,
-        "junit": zoo.junit,
-        "markdown": zoo.markdown,
-        "html": _page,
+    forms: dict[str, tuple[files.Kind, Callable[[Triage], str]]] = {
+        "json": (files.REPORT, json_form.dumps),
+        "junit": (files.JUNIT, zoo.junit),
+        "markdown": (files.SUMMARY, zoo.markdown),
+        "html": (files.PAGE, _page),
     }
-    outputs = [(Path(path), render) for flag, render in renderers.items() if (path := getattr(parsed, flag))]
+    outputs = [(Path(path), *form) for flag, form in forms.items() if (path := getattr(parsed, flag))]
     try:
-        with dask_executor(parsed.dask) if parsed.dask else contextlib.nullcontext() as executor:
-            triage = triage_models(
-                parsed.paths,
-                replace(arguments.options_from(parsed), json=None, html=None),
-                config=parsed.config,
-                baseline=parsed.baseline,
-                update_baseline=parsed.update_baseline,
-                jobs=parsed.jobs,
-                executor=executor,
-                resume=parsed.resume,
-                outputs=[path for path, _ in outputs],
-                progress=_progress,
-            )
+        with stoppable:
+            triage = _triage(parsed, [(path, kind) for path, kind, _ in outputs])
     except (CannotCheck, OSError, KeyboardInterrupt) as error:
         triage = Triage("error", error=str(error) or "Interrupted. The same command takes the run up again.")
-        kept = [Path(path) for path in (parsed.baseline, parsed.config) if path]
-        outputs = [(path, render) for path, render in outputs if _may_replace(path, kept)]
     terminal.show(zoo.lines(triage), sys.stderr if triage.error else sys.stdout)
-    for path, render in outputs:
-        files.write_text(path, render(triage))
+    for path, kind, render in outputs:
+        # The refusal may have been about this very path.
+        with contextlib.suppress(CannotCheck) if triage.error else contextlib.nullcontext():
+            files.require_distinct([path, parsed.baseline, parsed.config])
+            files.write_text(path, kind, render(triage))
     return triage.exit_status
 
 
-def _may_replace(path: Path, kept: Sequence[Path]) -> bool:
-    """After a refusal, which may have been about this very path."""
-    try:
-        files.require_writable(path, kept)
-        files.require_distinct([path, *kept])
-    except CannotCheck:
-        return False
-    return not path.exists() or path.suffix in (".json", ".xml", ".md", ".html")
+def _triage(parsed: argparse.Namespace, outputs: Sequence[tuple[Path, files.Kind]]) -> Triage:
+    from ..triage.pool import dask_executor
+    from ..triage.run import triage_models
+
+    with dask_executor(parsed.dask) if parsed.dask else contextlib.nullcontext() as executor:
+        return triage_models(
+            parsed.paths,
+            replace(arguments.options_from(parsed), json=None, html=None),
+            config=parsed.config,
+            baseline=parsed.baseline,
+            update_baseline=parsed.update_baseline,
+            jobs=parsed.jobs,
+            executor=executor,
+            resume=parsed.resume,
+            outputs=outputs,
+            progress=_progress,
+        )
 
 
 def _page(triage: Triage) -> str:

@@ -18,7 +18,7 @@ from ..engines.worker import EngineFailed
 from ..errors import CannotCheck, suggest
 from ..graph import external, randomness, walk
 from ..graph.index import Graph
-from ..graph.load import load
+from ..graph.load import load, require_own_data
 from ..inputs.choose import Chooser, Rejected, weak_outputs
 from ..inputs.samples import Sample, read_samples
 from ..options import Options
@@ -46,8 +46,10 @@ class Subject:
 
     def __init__(self, rig: Rig, path: Path, options: Options, program: Future[Path]) -> None:
         self.rig, self.path, self.options, self.program = rig, path, options, program
-        written = [*options.output_files, *([Path(f"{options.fix}.data")] if options.fix else [])]
+        written = [*(path for path, _ in options.output_files), *([Path(f"{options.fix}.data")] if options.fix else [])]
         self.graph = graph = load(path, written)
+        if options.fix and external.spans(graph.model):
+            require_own_data(Path(options.fix))
         rig.limits.nodes = sum(1 for _ in walk.all_nodes(graph.nodes))
         rig.limits.model_bytes += sum(span.length for _, span in external.spans(graph.model))
         other_path = Path(options.against) if options.against else None

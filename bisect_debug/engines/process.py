@@ -13,6 +13,7 @@ import pickle
 import signal
 import subprocess
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Protocol
 
@@ -70,6 +71,19 @@ def fork_blanks(count: int) -> None:
 
         for _ in range(count):
             _blanks.append(_Blank())
+
+
+@contextlib.contextmanager
+def holding_back(signals: Iterable[int]) -> Iterator[None]:
+    """Delays these signals in this thread. A process that is started meanwhile begins with them blocked."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, signals)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def stop_blanks() -> None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnx import ModelProto, TensorProto, helper
+from onnx import ModelProto, TensorProto
 
 from ..errors import CannotCheck
 from . import walk
@@ -55,9 +56,10 @@ def data_files(model: ModelProto, folder: Path) -> set[Path]:
 
 
 def stored_bytes(tensor: TensorProto) -> int:
+    """By the type's name: numpy's widths differ from the file's for packed types, and with onnx's version."""
     kind = TensorProto.DataType.Name(tensor.data_type)
-    packed = 2 if kind.endswith("INT2") else 4 if kind.endswith("INT4") or kind.startswith("FLOAT4") else 0
-    bits = packed or 8 * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    named = re.search(r"\d+", kind)
+    bits = int(named[0]) if named else {"FLOAT": 32, "DOUBLE": 64}.get(kind, 8)
     return math.ceil(math.prod(tensor.dims) * bits / 8)
 
 

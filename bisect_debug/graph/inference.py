@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, shape_inference
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, shape_inference
+
+from . import walk
 
 SHAPE_LIKE = 64  # constants of up to this many elements may be shapes, so inference gets their values
 
@@ -13,7 +15,23 @@ SHAPE_LIKE = 64  # constants of up to this many elements may be shapes, so infer
 def inferred_types(
     source: ModelProto, nodes: Iterable[NodeProto], inputs: Iterable[ValueInfoProto]
 ) -> dict[str, TypeProto.Tensor]:
-    """Of the computed tensors whose rank can be told. `nodes` are in order and without the Constant ones."""
+    """Of the computed tensors whose rank can be told. `nodes` are in order."""
+    values = _inferred(source, nodes, inputs).value_info
+    return {value.name: value.type.tensor_type for value in values if value.type.tensor_type.HasField("shape")}
+
+
+def element_types(source: ModelProto, nodes: Iterable[NodeProto], inputs: Iterable[ValueInfoProto]) -> dict[str, int]:
+    """Of every tensor whose type can be told, in bodies too."""
+    top = _inferred(source, nodes, inputs)
+    types = {}
+    for graph in (*(body for node in walk.all_nodes(top.node) for body in walk.bodies(node)), top):
+        types.update({tensor.name: tensor.data_type for tensor in graph.initializer})
+        values = (*graph.input, *graph.value_info, *graph.output)
+        types.update({value.name: kind for value in values if (kind := value.type.tensor_type.elem_type)})
+    return types
+
+
+def _inferred(source: ModelProto, nodes: Iterable[NodeProto], inputs: Iterable[ValueInfoProto]) -> GraphProto:
     model = ModelProto(
         ir_version=max(source.ir_version, 4), opset_import=source.opset_import, functions=source.functions
     )
@@ -31,7 +49,6 @@ def inferred_types(
     graph.node.extend([node for node in constants if not is_weight(node.output[0], node.attribute[0].t)])
     graph.node.extend(node for node in nodes if node.op_type != "Constant")
     try:
-        values = shape_inference.infer_shapes(model, data_prop=True).graph.value_info
+        return shape_inference.infer_shapes(model, data_prop=True).graph
     except (shape_inference.InferenceError, RuntimeError, ValueError):  # a model may fail onnx's checks, yet run
-        return {}
-    return {value.name: value.type.tensor_type for value in values if value.type.tensor_type.HasField("shape")}
+        return graph

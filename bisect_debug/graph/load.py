@@ -33,6 +33,15 @@ def load(path: Path, outputs: Iterable[Path] = ()) -> Graph:
     return graph
 
 
+def require_own_data(path: Path) -> None:
+    """A model that is written to `path` may replace `path.data` only if that is the data of the model there now."""
+    data = path.with_name(f"{path.name}.data")
+    if data.exists() and data.stat().st_size:
+        replaced = external.data_files(_parse(path), path.parent) if path.is_file() and path.stat().st_size else set()
+        if data not in replaced:
+            raise CannotCheck(f"{data} exists and does not belong to {path}, so it was left. Give --fix another name.")
+
+
 def save_in_memory_model(model: ModelProto, path: Path) -> Path:
     if not isinstance(model, ModelProto):
         raise CannotCheck(f"The model must be a path or an onnx.ModelProto, not {type(model).__name__}.")

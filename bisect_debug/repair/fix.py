@@ -10,6 +10,7 @@ from pathlib import Path
 
 from onnx import NodeProto
 
+from .. import files
 from ..arrays import type_text
 from ..compare import compare
 from ..comparison.whole import Comparison, Subject
@@ -20,9 +21,9 @@ from ..diagnose.rig import OutOfTime
 from ..diagnose.rounding import narrowed_source
 from ..engines.worker import EngineFailed
 from ..errors import CannotCheck
-from ..files import staging
 from ..graph import external
 from ..graph.cut import CannotCut
+from ..graph.load import require_own_data
 from ..inputs.samples import Sample
 from ..records import Repair
 from ..report import words
@@ -189,12 +190,13 @@ def _require_equal(original: Subject, repaired: Comparison) -> None:
 
 def _write(subject: Subject, path: Path) -> None:
     """The very files that were checked. The data goes first, so that the model never points at nothing."""
-    with staging(path) as folder:
-        names = [name for name in (f"{path.name}.data", path.name) if subject.path.with_name(name).exists()]
-        for name in names:
-            shutil.copyfile(subject.path.with_name(name), folder / name)
-        for name in names:
-            os.replace(folder / name, path.with_name(name))
+    checked_data, data = (file.with_name(f"{path.name}.data") for file in (subject.path, path))
+    with files.replacing(path, files.MODEL) as draft:
+        shutil.copyfile(subject.path, draft)
+        if checked_data.exists():
+            files.require_writable(path, files.MODEL)
+            require_own_data(path)
+            os.replace(shutil.copyfile(checked_data, draft.with_name(data.name)), data)
 
 
 def _cost(before: Comparison, after: Comparison) -> float | None:

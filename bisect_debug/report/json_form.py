@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..errors import CannotCheck
-from ..files import write_text
 from ..options import PathLike
 from ..records import Report, Triage
 
@@ -65,12 +64,3 @@ def read_report(path: PathLike) -> Report | Triage:
         return rebuild(Triage, data) if "causes" in data else rebuild(Report, data)
     except (OSError, ValueError, TypeError, KeyError) as error:
         raise CannotCheck(f"{path} cannot be opened as a report: {error}") from None
-
-
-def overwrite_report(path: Path, report: Report) -> None:
-    """For a call that was not understood, where `path` might be anything: only another report is replaced."""
-    if path.is_file():
-        with path.open("rb") as file:
-            if (start := file.read(32)) and b'"schema"' not in start:
-                return
-    write_text(path, dumps(report))

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from .. import files
 from ..errors import CannotCheck
-from ..files import write_text
 from ..records import Finding, Kind, Report, Status
 from ..report.json_form import plain, rebuild
 from .zoo import Job
 
 VERSION = 1
+LOCK_SECONDS = 30  # an update holds the lock for milliseconds
 
 
 @dataclass(frozen=True)
@@ -74,12 +75,23 @@ def status(before: Entry | None, report: Report) -> Status:
     return "known" if covered and report.findings else "changed"
 
 
-def update(path: Path, baseline: Baseline, results: Iterable[tuple[str, Report]]) -> None:
-    """A model that was not run, or could not be checked, keeps its entry."""
-    models = dict(baseline)
-    for name, report in results:
-        if report.verdict != "error":
-            faults = (KnownFault(f.kind, f.nodes, f.op_types, f.scope, f.runs is not None) for f in report.findings)
-            models[name] = Entry(report.verdict, tuple(faults))
-    document = {"baseline_version": VERSION, "models": plain(dict(sorted(models.items())))}
-    write_text(path, json.dumps(document, indent=1, ensure_ascii=False) + "\n")
+def update(path: Path, results: Iterable[tuple[str, Report]]) -> None:
+    """A model that was not run, or could not be checked, keeps its entry, even one that another run has just added."""
+    import filelock
+
+    lock = f"{path.resolve()}.lock"
+    try:
+        with filelock.SoftFileLock(lock, timeout=LOCK_SECONDS):  # unlike the other kinds it leaves no file behind
+            models = read(path) if path.exists() else {}
+            models.update((name, _entry(report)) for name, report in results if report.verdict != "error")
+            document = {"baseline_version": VERSION, "models": plain(dict(sorted(models.items())))}
+            files.write_text(path, files.BASELINE, json.dumps(document, indent=1, ensure_ascii=False) + "\n")
+    except filelock.Timeout:
+        raise CannotCheck(
+            f"Another run is writing {path}. If none is, delete {lock}. The same command takes this run up again."
+        ) from None
+
+
+def _entry(report: Report) -> Entry:
+    faults = (KnownFault(f.kind, f.nodes, f.op_types, f.scope, f.runs is not None) for f in report.findings)
+    return Entry("match" if report.verdict == "match" else "diverged", tuple(faults))

@@ -5,8 +5,12 @@ from __future__ import annotations
 import multiprocessing
 import multiprocessing.util
 import os
+import shutil
 import signal
+import sys
 import tempfile
+import threading
+import types
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import (
@@ -19,13 +23,17 @@ from concurrent.futures import (
     wait,
 )
 from contextlib import contextmanager
+from multiprocessing.context import SpawnContext, SpawnProcess
+from multiprocessing.process import BaseProcess
 
 from .. import session
+from ..engines.process import holding_back
 from ..engines.runner import Workshop
 from ..errors import CannotCheck
 from ..records import Report
 from .zoo import Job
 
+WINDOWS_PROCESSES = 61  # the most that a pool can wait for there
 _workshop: Workshop | None = None  # in a process of our own pool, which keeps its engines from model to model
 
 
@@ -93,9 +101,10 @@ def _result(job: Job, future: Future[Report]) -> Report:
 def _pool(count: int) -> Iterator[Executor]:
     """The processes' scratch folders lie in ours, so that one which is killed leaves nothing."""
     others = set(multiprocessing.active_children())
+    count = min(count, WINDOWS_PROCESSES) if sys.platform == "win32" else count
     with (
         tempfile.TemporaryDirectory(prefix="bisect-debug-", ignore_cleanup_errors=True) as scratch,
-        ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _prepare, (scratch,)) as pool,
+        ProcessPoolExecutor(count, _Context(), _prepare, (scratch,)) as pool,
     ):
         try:
             yield pool
@@ -103,6 +112,21 @@ def _pool(count: int) -> Iterator[Executor]:
             for process in set(multiprocessing.active_children()) - others:
                 process.terminate()
             raise
+
+
+class _Process(SpawnProcess):
+    def start(self) -> None:
+        """Without the caller's script, which it would otherwise run again, and deaf to Ctrl-C from the start."""
+        script, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+        try:
+            with holding_back([signal.SIGINT]):
+                super().start()
+        finally:
+            sys.modules["__main__"] = script
+
+
+class _Context(SpawnContext):
+    Process = _Process
 
 
 def _prepare(scratch: str) -> None:
@@ -115,5 +139,14 @@ def _prepare(scratch: str) -> None:
         workshop.kill()
         os._exit(1)
 
+    def leave_with(parent: BaseProcess) -> None:
+        parent.join()  # returns only if it was killed, and so cannot clean up
+        workshop.kill()
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(1)
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides, and half a search must not pass for a result
-    signal.signal(signal.SIGTERM, leave)
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is not signal.SIG_IGN:
+            signal.signal(getattr(signal, name), leave)
+    threading.Thread(target=leave_with, args=[multiprocessing.parent_process()], daemon=True).start()

@@ -31,7 +31,7 @@ def triage_models(
     jobs: int | None = None,
     executor: Executor | None = None,
     resume: PathLike | None = None,
-    outputs: Sequence[Path] = (),
+    outputs: Sequence[tuple[Path, files.Kind]] = (),
     progress: Callable[[int, int, str, Report], None] = lambda *_: None,
 ) -> Triage:
     """Raises `CannotCheck` for a bad call. `outputs` are files that the caller means to write, checked up front."""
@@ -55,11 +55,11 @@ def triage_models(
         work = [replace(job, options=replace(job.options, all_faults=True)) for job in work]
     stored = [Path(path) for path in (config, baseline) if path]
     read = [Path(path) for job in work for path in (job.path, *job.options.sources) if isinstance(path, (str, Path))]
-    for path in (*outputs, *([Path(resume)] if resume else [])):
-        files.require_writable(path, [*stored, *read])
+    for path, kind in (*outputs, *([(Path(resume), None)] if resume else [])):
+        files.require_writable(path, kind, [*stored, *read])
     if baseline and update_baseline:
         files.require_writable(Path(baseline))
-    files.require_distinct([*outputs, *stored, resume])
+    files.require_distinct([*(path for path, _ in outputs), *stored, resume])
 
     journal = Journal(work, Path(resume) if resume else None)
     reports = journal.finished()
@@ -84,7 +84,7 @@ def triage_models(
     if absent := sorted(before.keys() - set(names.values())):
         notes.append(f"In the baseline, and not in this run: {words.listing(absent)}.")
     if baseline and update_baseline:
-        known.update(Path(baseline), before, ((names[name], report) for name, report in reports.items()))
+        known.update(Path(baseline), ((names[name], report) for name, report in reports.items()))
         notes.append(f"Wrote the baseline {baseline}.")
     journal.remove()
     return Triage(_verdict(models, update_baseline), tuple(models), _causes(models), tuple(notes))

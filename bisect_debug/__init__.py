@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .api import assert_agrees, check, debug
-    from .engines.base import CannotExchange, Engine, Refused, Unsupported
+    from .engines.protocol import CannotExchange, Engine, Refused, Unsupported
     from .errors import CannotCheck
     from .options import Options
     from .records import Finding, Report, Triage
@@ -32,7 +32,7 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     """Imported on first use, because every worker imports this package and needs none of it."""
-    homes = ("errors", "engines.base", "options", "records", "report.json_form", "api", "triage.run")
+    homes = ("errors", "engines.protocol", "options", "records", "report.json_form", "api", "triage.run")
     for home in homes if name in __all__ else ():
         if hasattr(module := importlib.import_module(f".{home}", __name__), name):
             return getattr(module, name)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, TypeVar
 
-from . import session
 from .options import Options
 from .records import Report
-from .session import Model
+from .run import frame
+from .run.frame import Model
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -34,20 +34,20 @@ def _keywords_of(
 @_keywords_of(Options)
 def check(model: Model, options: Options) -> Report:
     """Compare the model's outputs, or the named `tensors`. A problem gives the verdict "error", not an exception."""
-    return session.run(model, options, search=False)
+    return frame.run(model, options, search=False)
 
 
 @_keywords_of(Options)
 def debug(model: Model, options: Options) -> Report:
     """Compare the outputs and, if they differ, find and prove the nodes at fault."""
-    return session.run(model, options, search=True)
+    return frame.run(model, options, search=True)
 
 
 @_keywords_of(Options)
 def assert_agrees(model: Model, options: Options) -> None:
     """For a test suite: fail, with the diagnosis as the message, unless the verdict is "match"."""
     __tracebackhide__ = True
-    report = session.run(model, options, search=not options.names)
+    report = frame.run(model, options, search=not options.names)
     if report.verdict != "match":
         from .report import terminal, words
 

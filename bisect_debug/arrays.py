@@ -22,6 +22,15 @@ def is_float(value: Value) -> bool:
     return hasattr(value, "dtype") and "float" in value.dtype.name
 
 
+def same_type(actual: Value, expected: Value) -> Value:
+    """An engine may compute in a narrower type than the model declares."""
+    import numpy as np
+
+    with np.errstate(all="ignore"):
+        both = isinstance(actual, np.ndarray) and isinstance(expected, np.ndarray)
+        return actual.astype(expected.dtype, copy=False) if both else actual
+
+
 def type_text(value: Value) -> str:
     if isinstance(value, list):
         return f"sequence of {len(value)}"

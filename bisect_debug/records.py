@@ -6,7 +6,13 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Verdict = Literal["match", "diverged", "error"]
-Kind = Literal["value", "shape", "crash", "timeout", "unsupported", "precision", "amplified"]
+Kind = Literal["value", "shape", "crash", "timeout", "unsupported", "precision", "amplified", "missing"]
+CheckName = Literal[
+    "control", "fails_alone", "minimal", "inseparable", "lasts_in_place", "own_error", "beyond_rounding",
+    "follows_fill", "reaches_output", "adds_to_error", "rest_heals", "refused_by_name", "fails_in_file", "needs_shell",
+    "narrowed", "steady", "right_for_operands", "errors_add_up", "amplifies", "noise_floor", "iterations_add_up",
+    "made_there", "located", "finished",
+]  # fmt: skip
 EXIT_STATUS: dict[Verdict, int] = {"match": 0, "diverged": 1, "error": 2}
 
 
@@ -77,13 +83,28 @@ class Opinion:
 
 
 @dataclass(frozen=True)
+class Check:
+    """One question about a finding. `holds` is None if no experiment could answer it."""
+
+    name: CheckName
+    holds: bool | None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    nodes: tuple[str, ...]
+    reason: str
+
+
+@dataclass(frozen=True)
 class Finding:
     kind: Kind
     nodes: tuple[str, ...]
     op_types: tuple[str, ...]
     scope: tuple[str, ...] = ()
     proven: bool = False
-    proof: tuple[str, ...] = ()  # what was shown; where not proven, also why not
+    proof: tuple[str, ...] = ()  # a sentence for each check
     route: tuple[str, ...] = ()  # for each entry of `scope`: the branch, iteration or function
     details: tuple[NodeDetail, ...] = ()
     difference: Difference | None = None
@@ -94,12 +115,13 @@ class Finding:
     contributions: tuple[Contribution, ...] = ()
     reference_nodes: tuple[str, ...] = ()  # with --against: the nodes of the other model
     switch: str = ""  # a converter command that cures it
+    checks: tuple[Check, ...] = ()
 
     @property
     def cause(self) -> str:
         """Equal for repeats of one fault, in one model or many."""
         ops = sorted(set(self.op_types)) if self.kind == "unsupported" else sorted(self.op_types)
-        return f"{self.kind}: {' + '.join(ops) or 'not located'}"
+        return f"{self.kind}: {' + '.join(ops) or ('an output' if self.kind == 'missing' else 'not located')}"
 
 
 @dataclass(frozen=True)
@@ -174,6 +196,7 @@ class Report:
     reproducers: tuple[Reproducer, ...] = ()
     repair: Repair | None = None
     seconds: float = 0.0
+    unchecked: tuple[Unchecked, ...] = ()  # why `complete` is not known
 
     @property
     def exit_status(self) -> int:

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from bisect_debug.compare import Tolerance, compare
-from bisect_debug.diagnose.patterns import describe
+from bisect_debug.explain.patterns import describe
+from bisect_debug.tolerance import Tolerance, compare
 
 RNG = np.random.default_rng(0)
 NORMAL = RNG.standard_normal((2, 6, 12, 12)).astype(np.float32)

@@ -19,7 +19,9 @@ def test_every_fixture_gets_its_known_answer(name):
     assert report.verdict == ("diverged" if case.faults else "match"), report
     assert [set(finding.nodes) for finding in report.findings] == case.faults
     assert all(finding.kind == case.kind and finding.proven for finding in report.findings)
-    assert report.complete is (True if case.faults else None)
+    unfeedable = name in ("in_loop", "wide_constant")  # MNN cannot be given the right value to go on from
+    assert report.complete is (True if case.faults and not unfeedable else None)
+    assert bool(report.unchecked) == unfeedable
 
 
 def test_without_all_there_is_one_finding_and_it_says_whether_more_is_wrong():

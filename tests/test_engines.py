@@ -10,9 +10,10 @@ import pytest
 
 import fixtures
 from bisect_debug import check, debug
-from bisect_debug.engines import spec
-from bisect_debug.engines.runner import Workshop
-from bisect_debug.engines.worker import EngineFailed
+from bisect_debug.engines import registry
+from bisect_debug.engines.workers.connection import EngineFailed
+from bisect_debug.engines.workers.limits import routine
+from bisect_debug.engines.workers.workspace import Workspace
 
 from .conftest import blamed
 
@@ -42,12 +43,11 @@ def engine(request, native):
 
 @pytest.fixture
 def run(engine, saved):
-    with contextlib.closing(Workshop()) as workshop:
-        lane = workshop.runner(spec.parse(engine, "target")).whole
+    with contextlib.closing(Workspace()) as workspace:
+        worker = workspace.workers(registry.parse(engine, "target"), under_test=True).main
 
         def run(text, feeds, outputs):
-            program = lane.convert(saved(text), workshop.folder(), lambda: 60)
-            return lane.run(program, feeds, outputs, lambda: 60)
+            return worker.run(worker.convert(saved(text), routine), feeds, outputs, routine)
 
         yield run
 

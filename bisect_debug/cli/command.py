@@ -44,18 +44,16 @@ def main(words: Sequence[str], stoppable: Stoppable) -> int:
 
 def _one_model(words: Sequence[str]) -> Report:
     parsed = arguments.model_parser().read(words)
-    from .. import session
-    from ..engines import process
+    from ..run import frame
 
-    process.fork_blanks(3)  # for the target, the reference and the second opinion
-    atexit.register(process.stop_blanks)
     with progress.status_line() as update:
-        return session.run(
+        return frame.run(
             parsed.model,
             arguments.options_from(parsed),
             search="DEBUG" in parsed.tensors,
             progress=update,
             chatter=progress.chatter if parsed.verbose else None,
+            may_fork=True,
         )
 
 

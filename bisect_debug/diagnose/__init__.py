@@ -1,1 +1,1 @@
-"""From a failed comparison to proven findings: the search, driven by real engines."""
+"""From a failed comparison to checked faults. Pure: all that it learns comes from the oracle."""

@@ -1,32 +1,63 @@
-"""A finding while it is being worked on, with the means to run it again."""
+"""Nodes at fault, with the checks that were made on them."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
-from ..records import Contribution, Kind, Runs
+from ..experiment.case import Case
+from ..experiment.experiment import Experiment
+from ..experiment.observation import Answer, Observation, Symptom
+from ..records import Check, CheckName, Contribution, Kind
 from ..search.shrink import Nodes
-from .lab import Lab
-from .trial import Result, Symptom, Trial
+
+# A fault is proven if every check of one of these sets holds.
+PROOFS: tuple[set[CheckName], ...] = (
+    {"control", "fails_alone", "minimal", "lasts_in_place", "own_error"},
+    {"control", "fails_alone", "inseparable", "lasts_in_place", "own_error"},
+    {"control", "refused_by_name", "fails_alone"},
+    {"control", "refused_by_name", "rest_heals"},
+    {"control", "fails_in_file", "rest_heals"},
+    {"steady", "right_for_operands", "errors_add_up"},
+    {"steady", "right_for_operands", "amplifies"},
+    {"control", "fails_alone", "iterations_add_up"},
+)
+TRUE_OF_ONE_NODE: set[CheckName] = {"minimal", "own_error"}  # it has no part, and its operands are exact
 
 
-@dataclass
+def check(name: CheckName, answer: Answer, detail: str = "") -> Check:
+    return Check(name, answer.value, detail)
+
+
+@dataclass(frozen=True, eq=False)
 class Fault:
-    lab: Lab  # of the body, for a fault inside one
-    nodes: Nodes
+    case: Case  # of the body, for a fault inside one
+    nodes: Nodes  # empty if it could not be located
     symptom: Symptom
-    trial: Trial | None = None  # of the nodes alone, where that shows the fault
+    checks: tuple[Check, ...] = ()
+    experiment: Experiment | None = None  # the one that shows it
+    observation: Observation | None = None
     rounding: Kind | None = None  # precision or amplified: no node is wrong
-    proven: bool = False
-    proof: list[str] = field(default_factory=list)
     pattern: str = ""
-    runs: Runs | None = None
     contributions: tuple[Contribution, ...] = ()
-    sources: dict[Nodes, float] = field(default_factory=dict)  # fused nodes that add more than float rounding
-    floor: Result | None = None  # the reference against itself
+    sources: Mapping[Nodes, float] = field(default_factory=dict)  # fused nodes that add more than float rounding
+    floor: Observation | None = None  # the reference against itself
     scope: tuple[str, ...] = ()
     route: tuple[str, ...] = ()
     position: tuple[int, ...] = ()  # of each enclosing node
+
+    @property
+    def proven(self) -> bool:
+        holding = {item.name for item in self.checks if item.holds}
+        if len(self.nodes) == 1:
+            holding |= TRUE_OF_ONE_NODE - {item.name for item in self.checks}
+        return any(needed <= holding for needed in PROOFS)
+
+    def holds(self, name: CheckName) -> bool:
+        return any(item.name == name and item.holds for item in self.checks)
+
+    def with_checks(self, *checks: Check) -> Fault:
+        return replace(self, checks=(*self.checks, *checks))
 
     @property
     def kind(self) -> Kind:

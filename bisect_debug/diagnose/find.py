@@ -1,236 +1,165 @@
-"""Find one fault in a model that fails: the cheap ways first, and each later one where those cannot tell."""
+"""Find what makes one remainder fail: take suspects from the locators, and judge each by experiments."""
 
 from __future__ import annotations
 
-import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from ..compare import compare
+from ..experiment.experiment import Doubt
+from ..experiment.observation import NO, UNKNOWN, VALUE, YES
+from ..experiment.oracle import Oracle
 from ..search.shrink import Nodes
-from . import rounding, suspects
-from .fault import Fault
-from .heal import patched
-from .lab import TRIES_TO_CLEAR
-from .prove import confirm, examine
-from .readings import Readings
-from .scene import Scene
-from .survey import Sighting, survey
-from .trial import VALUE, Result, Trial
-from .unsupported import unsupported_nodes
+from ..tolerance import compare
+from . import checks, heal, rounding, unlocated
+from .fault import Fault, check
+from .locate import AMPLIFYING_GAIN, Clues, Locator, Suspect, by_added_error, by_likeness, by_readings, by_segments
+from .minimise import confirmed, minimise
+from .prober import Prober
+from .remainder import Remainder
+from .unsupported import by_message
 
-NEARBY = 7  # steps by which a suspect that was only read is grown; the longest known fusion spans eight nodes
-MISLEADING_READINGS = 3
-SURVEY_SUSPECTS = 24
-SHARE_THAT_MATTERS = 0.1  # of the output's error, for a fault that alone stays within the tolerance
+MAX_INNOCENT = 24  # suspects of one locator that may come to nothing, since each costs several conversions
+SHARE_THAT_MATTERS = 0.1  # of the output's error, for faults that stay within the tolerance
 
 
-class Finder:
-    def __init__(self, scene: Scene) -> None:
-        self.scene, self.lab, self.rig = scene, scene.lab, scene.lab.rig
-        self.symptom, self.nodes = scene.symptom, scene.trial.build.nodes
-        self.harmless: list[tuple[float, Fault]] = []
-        self.healed: Scene | None = None  # without the fault that was found, where that came cheap
-        self.amplifier: Fault | None = None
-        self.unexplained: list[str] = []  # wrong for their operands as read, yet right when cut out
-        self.errors: dict[str, Sighting] = {}
-        self.surveyed = scene.readings
+@dataclass(frozen=True)
+class Found:
+    faults: list[Fault]  # several only if none matters alone; the largest first
+    rest: Remainder  # as it was searched, which may be after more runs
+    healed: Remainder | None = None  # without the faults, where that came cheap
+    notes: tuple[str, ...] = ()
 
-    def find(self) -> Fault:
-        varied = self.rig.varies
-        self.rig.corrupts = self.scene.wrong.corrupts
-        if fault := self._unsupported() or self._by_reading():
+
+def find(rest: Remainder, oracle: Oracle, earlier: Sequence[Fault]) -> Found:
+    """A fault without nodes means that none could be located."""
+    search = _Search(rest, oracle, earlier)
+    if refused := by_message(rest, search.prober):
+        return Found([refused], rest)
+    faults = search.first(by_likeness, by_readings, by_added_error)
+    if not faults and not rest.is_patched:  # a patched model can be read, but not cut
+        if not search.survey_is_clean:
+            faults = search.first(by_segments)
+        if (
+            not faults
+            and not search.clues.is_flaky
+            and (counted := rest.counted(oracle)).observation.doubt is Doubt.FLAKY
+        ):
+            return find(counted, oracle, earlier)
+        faults = faults or search.as_rounding() or search.first(by_segments)
+    return Found(faults or [search.last_resort()], rest, search.healed, tuple(search.notes))
+
+
+class _Search:
+    def __init__(self, rest: Remainder, oracle: Oracle, earlier: Sequence[Fault]) -> None:
+        self.rest, self.oracle, self.prober = rest, oracle, rest.prober(oracle)
+        self.clues = Clues(rest, self.prober, earlier)
+        self.healed: Remainder | None = None
+        self.notes: list[str] = []
+        self._effects: dict[Nodes, float] = {}  # of the harmless faults, on the outputs
+        self._explained: set[Nodes] = set()  # suspects that did fail when cut out
+        self._amplifier: Fault | None = None
+        self._used: set[Locator] = set()
+        oracle.suspected = self.prober.within
+
+    def first(self, *locators: Locator) -> list[Fault]:
+        """The first fault that matters; or else all the harmless ones, if together they do."""
+        for locator in (item for item in locators if item not in self._used):
+            self._used.add(locator)
+            innocent = 0
+            for suspect in locator(self.clues):
+                prober = self.prober.doubting(Doubt.FLAKY) if locator is by_likeness else self.prober
+                fault = self._judged(suspect, replace(prober, within=suspect.within or prober.within))
+                if fault and (reaching := self._reaching(fault)):
+                    return [reaching]
+                if (innocent := innocent + (fault is None)) == MAX_INNOCENT:
+                    self.notes.append(
+                        f"One way of searching was given up after {innocent} suspects that were innocent."
+                    )
+                    break
+        if not sum(self._effects.values()) > SHARE_THAT_MATTERS * self.rest.wrong.error > 0:
+            return []
+        harmless = sorted(self.clues.harmless, key=lambda fault: -self._effects[fault.nodes])
+        together = check("adds_to_error", YES, str(len(harmless) - 1))
+        return [fault.with_checks(together) for fault in harmless if self._effects[fault.nodes]]
+
+    @property
+    def unexplained(self) -> list[str]:
+        """Tensors that are wrong for their operands as read, although their nodes are right when cut out."""
+        case, readings = self.rest.case, self.clues.surveyed
+        wrong = {name: item.added for name, item in self.clues.errors.items() if item.added and item.is_wrong}
+        units = {name: readings.unit([case.graph.producer[name]]) for name in wrong} if readings else {}
+        return [
+            n
+            for n, unit in units.items()
+            if unit not in self._explained and not rounding.is_near_a_step(case, unit, wrong[n])
+        ]
+
+    @property
+    def survey_is_clean(self) -> bool:
+        errors = self.clues.errors
+        return bool(errors) and all(item.added for item in errors.values()) and not self.unexplained
+
+    def as_rounding(self) -> list[Fault]:
+        if not (self.survey_is_clean and self.clues.surveyed):
+            return []
+        seen = (self.rest if self.clues.is_flaky else self.rest.counted(self.oracle)).observation
+        fault = rounding.explain(self.prober, self.clues.surveyed, self.clues.errors, self.rest)
+        return [fault.with_checks(check("steady", NO if seen.runs else YES))] if fault else []
+
+    def last_resort(self) -> Fault:
+        readings = self.clues.surveyed
+        if readings and (fault := unlocated.in_converted_file(self.rest, self.oracle, readings, self.unexplained)):
+            self.healed = heal.patched(self.rest, fault.nodes, self.oracle)
             return fault
-        if self.scene.patched:  # only the process that was patched can run it
-            return Fault(self.lab, frozenset(), self.symptom)
-        if self.errors and not self.unexplained and (varied or not self._varies()) and (fault := self._rounding()):
-            return fault
-        if varied == self.rig.varies and (fault := self._by_cutting()):
-            return fault
-        if not varied and (self.rig.varies or self._varies()):
-            self.harmless, self.amplifier, self.unexplained, self.errors = [], None, [], {}
-            return self.find()
-        return self._in_place() or self.amplifier or self._unproven()
+        if self.rest.is_patched:
+            return Fault(self.rest.case, frozenset(), self.rest.symptom)
+        return self._amplifier or unlocated.nowhere(self.rest, self.prober)
 
-    def _unsupported(self) -> Fault | None:
-        nodes = unsupported_nodes(self.lab, self.nodes, self.symptom)
-        if not nodes:
+    def _judged(self, suspect: Suspect, prober: Prober) -> Fault | None:
+        prober = replace(prober, tolerance=suspect.tolerance or prober.tolerance)
+        candidate = minimise(prober, suspect.nodes, self.rest.symptom, suspect.radius)
+        if candidate is None:
             return None
-        fault = Fault(self.lab, frozenset([min(nodes)]), self.symptom)
-        if not confirm(fault):
-            fault.trial = self.scene.trial
-            fault.proof.append("The target names this op type, but the first such node converts when cut out.")
-        fault.nodes = nodes
+        self._explained.add(suspect.nodes)
+        if candidate.only_amplifies:
+            last, made = frozenset([max(candidate.nodes)]), (check("amplifies", YES),)
+            self._amplifier = self._amplifier or Fault(prober.case, last, candidate.symptom, made, rounding="amplified")
+            return None
+        if (fault := confirmed(prober, candidate)) is None:
+            self.prober = self.clues.prober = self.prober.doubting(Doubt.BAD_ACCESS)  # a probe was left corrupt
+            return None
+        if suspect.tolerance and fault.observation is not None:
+            beyond = checks.beyond_rounding(prober, fault.nodes, fault.observation)
+            return fault.with_checks(beyond) if beyond.holds else None
         return fault
 
-    def _by_reading(self) -> Fault | None:
-        difference = self.scene.wrong.worst(self.symptom)
-        if difference is None or difference.name not in self.lab.graph.producer:
-            return None
-        surveyed: set[float] = set()
-        for attempt in range(TRIES_TO_CLEAR if self.rig.varies else 1):
-            readings = self.scene.readings
-            if attempt and not self.scene.patched:  # the readings are taken again, by another process
-                (lane := self.rig.target.whole).stop()
-                lane.stir()
-                readings = Readings(self.lab, self.lab.anew(self.scene.trial.build, lane))
-            seen = readings.difference(difference.name)
-            if self.symptom == VALUE and (seen is None or seen.max_error < difference.max_error / 4):
-                continue  # the fault vanishes when tensors are read, so they say nothing about it
-            if (size := seen.max_error if seen else 0.0) in surveyed:
-                continue
-            surveyed.add(size)
-            if fault := self._bisect(readings, difference.name) or self._survey(readings):
-                return fault
-        return None
-
-    def _bisect(self, readings: Readings, output: str) -> Fault | None:
-        for _ in range(MISLEADING_READINGS):
-            interval = suspects.by_reading(readings, output, self.symptom)
-            fault = examine(self.lab, interval.nodes, self.symptom, self.nodes, 1 if self.rig.varies else NEARBY)
-            if fault:
-                return self._accepted(fault)
-            names = self.lab.graph.results[interval.last]
-            if output in names or self._follows_its_operands(readings, interval.nodes, names):
-                break
-            readings.distrusted.update(names)
-        return None
-
-    def _follows_its_operands(self, readings: Readings, nodes: Nodes, names: tuple[str, ...]) -> bool:
-        """Whether the operands already carry error, so that the interval marks only where it passed the tolerance."""
-        carried = [item for name in self.lab.graph.entries(nodes) if (item := readings.difference(name))]
-        result = max((item.relative_error for name in names if (item := readings.difference(name))), default=0.0)
-        return any(item.relative_error * rounding.AMPLIFYING_GAIN > result for item in carried)
-
-    def _survey(self, readings: Readings) -> Fault | None:
-        """Judge each tensor against its operands as the target has them, so that noise hides no fault."""
-        errors = survey(readings)
-        wrong = [name for name, item in errors.items() if item.is_wrong]
-        self.unexplained = wrong[SURVEY_SUSPECTS:]
-        for name in wrong[:SURVEY_SUSPECTS]:
-            unit = readings.unit([self.lab.graph.producer[name]])
-            fault = examine(self.lab, unit, self.symptom, self.nodes, 1 if self.rig.varies else 3)
-            if accepted := fault and self._accepted(fault):
-                return accepted
-            added = errors[name].added
-            if fault is None and added and not rounding.is_near_a_step(self.lab, unit, added):
-                self.unexplained.append(name)
-        self.errors, self.surveyed = errors if all(item.added for item in errors.values()) else {}, readings
-        return None
-
-    def _rounding(self) -> Fault | None:
-        fault = rounding.explain(self.surveyed, self.errors, self.scene.wrong.error)
-        effect, largest = max(self.harmless, key=lambda pair: pair[0], default=(0.0, None))
-        ranked = fault.contributions[0].final_error if fault and fault.contributions else 0.0
-        if largest and effect > ranked / 2 and not (fault and fault.rounding == "amplified") and confirm(largest):
-            largest.proof.append("Alone it stays within the tolerance, but no node adds more to the final error.")
-            return largest
-        return fault
-
-    def _by_cutting(self) -> Fault | None:
-        within = self.nodes.difference(*(fault.nodes for _, fault in self.harmless))
-        outputs = [item.name for item in self.scene.wrong.differences if not item.agrees]
-        for _ in range(SURVEY_SUSPECTS):
-            if not within:
-                break
-            ends = outputs or list(self.scene.trial.build.outputs)
-            live = [name for name in ends if self.lab.graph.producer.get(name) in within]
-            cut_off = [name for name in self.lab.graph.ends(within, ()) if within != self.nodes]
-            seed = suspects.by_cutting(self.lab, within, live + cut_off, self.symptom)
-            fault = examine(self.lab, seed, self.symptom, within, math.inf) if seed else None
-            if fault is None:
-                break
-            if accepted := self._accepted(fault):
-                return accepted
-            within -= fault.nodes
-        return None
-
-    def _accepted(self, fault: Fault) -> Fault | None:
-        """The fault, if it is real, holds in a new process and reaches an output."""
-        if fault.rounding:
-            fault.proof.append("Fed the target's operands, the reference goes the same way: this node is right.")
-            self.amplifier = self.amplifier or fault
-            return None
-        varied = self.rig.varies
-        self.rig.progress("confirming in a new process")
-        if not confirm(fault):
-            self.lab.forget()
-            return None
-        if self.rig.varies and not varied and len(fault.nodes) > 1:  # it was shrunk on single, lucky runs
-            again = examine(self.lab, fault.nodes, fault.symptom, self.nodes, 0)
-            return again and self._accepted(again)
-        if fault.symptom != VALUE or fault.runs:
+    def _reaching(self, fault: Fault) -> Fault | None:
+        """The fault, if it moves an output. A harmless one is set aside."""
+        rest, seen = self.rest, fault.observation
+        if fault.symptom != VALUE or seen is None:
             return fault
-        assert fault.trial
+        if fault.nodes in self._effects:
+            return None
         # If the outputs heal without it and its operands are right, it reaches them, and no replay has to show that.
-        self._distrust_what_contradicts(fault.trial)
-        operands = (self.scene.readings.difference(name) for name in self.lab.graph.entries(fault.nodes))
-        self.healed = None if self.rig.varies else patched(self.scene, fault.nodes)
-        if self.healed and self.healed.wrong.passed:
-            carried = max((item.relative_error for item in operands if item), default=0.0)
-            if fault.trial.result.error > rounding.AMPLIFYING_GAIN * carried:
+        if not self._effects and seen.doubt is Doubt.NONE and rest.observation.actual:
+            carried = self._carried_into(fault)
+            self.healed = heal.patched(rest, fault.nodes, self.oracle)
+            if self.healed and self.healed.wrong.passes is YES and seen.error > AMPLIFYING_GAIN * carried:
                 return fault
-        effect = self.lab.effect(fault.trial.build.expected, fault.trial.actual)
-        if effect.passed and not effect.error > SHARE_THAT_MATTERS * self.scene.wrong.error > 0:
-            self.healed = None
-            self.harmless.append((effect.error, replace(fault, proof=[])))
+        effect = self.oracle.effect(rest.case, seen.expected, seen.actual, rest.experiment.tolerance)
+        if effect.passes is YES and not effect.error > SHARE_THAT_MATTERS * rest.wrong.error > 0:
+            self.healed, self._effects[fault.nodes] = None, effect.error
+            self.clues.harmless.append(fault)
             return None
-        if not effect.unknown:
-            fault.proof.append("Carried forward by the reference, its wrong values reach the outputs.")
-        return fault
+        return fault.with_checks(check("reaches_output", UNKNOWN if effect.unknown else YES, effect.unknown))
 
-    def _distrust_what_contradicts(self, trial: Trial) -> None:
-        """A name whose reading is not what its nodes give when cut out may stand for a later tensor."""
-        readings = self.scene.readings
-        for name, actual in trial.actual.items():
-            seen = None if name in self.lab.outputs else readings.value(name)
-            if seen is not None and not compare(name, actual, seen, self.rig.hint).agrees:
-                readings.distrusted.add(name)
-
-    def _varies(self) -> bool:
-        self.rig.progress("checking whether the target varies between processes")
-        trial = self.scene.trial
-        for _ in range(TRIES_TO_CLEAR // 2):
-            if not self.rig.varies and (trial.build.program or self.symptom.fatal):
-                again = self.lab.rerun(trial.build, self.rig.tolerance, 2)
-                self.rig.varies = not all(other.result.repeats(trial.result) for other in again)
-        return self.rig.varies
-
-    def _in_place(self) -> Fault | None:
-        """For a fault in a file that was converted elsewhere, which no new conversion shows."""
-        lab, readings, build = self.lab, self.scene.readings, self.scene.trial.build
-        if not (self.rig.target.spec.program and self.rig.target.traits.patchable):
-            return None
-        for name in self.unexplained[:SURVEY_SUSPECTS]:
-            unit = readings.unit([lab.graph.producer[name]])
-            operands = {entry: lab.tape[entry] for entry in lab.graph.entries(unit) if readings.raw(entry) is not None}
-            alone = replace(
-                build,
-                nodes=unit,
-                feeds={**build.feeds, **operands},
-                outputs={name: name},
-                expected={name: lab.tape[name]},
-                hinted=frozenset([name]),
-            )
-            trial = lab.run(alone, self.rig.blame, self.rig.target.whole)
-            if trial.result.symptoms and trial.actual and not lab.effect(alone.expected, trial.actual).passed:
-                fault = Fault(lab, unit, trial.result.symptoms[0], trial)
-                self.healed = patched(self.scene, unit)
-                fault.proof.append(
-                    "Fed the reference's values inside the converted model, these nodes are wrong. Converted anew "
-                    "they are right, so they cannot be narrowed further, and the cause lies in that conversion."
-                )
-                return fault
-        return None
-
-    def _unproven(self) -> Fault:
-        whole = self.lab.result(self.nodes) if self.nodes else Result()
-        if whole.unknown:
-            reason = f"The model cannot be cut: {whole.unknown}."
-        elif self.lab.shows(whole, self.symptom) or whole.error > self.scene.wrong.error / 2 > 0:
-            reason = "The model fails, but no part of it that fails alone could be told from harmless differences."
-        else:
-            reason = (
-                "The same nodes, written to a new file and converted, do not fail. The cause lies in the form of "
-                "the file, such as its node order, dead nodes or declared types, or in how it was converted."
-            )
-        return Fault(self.lab, frozenset(), self.symptom, self.scene.trial, proof=[reason])
+    def _carried_into(self, fault: Fault) -> float:
+        """The error of its operands as read. A result that reads otherwise than the cut gives it is distrusted."""
+        assert fault.observation is not None
+        readings, case = self.rest.readings(self.oracle), self.rest.case
+        for name, actual in fault.observation.actual.items():
+            read = None if name in case.outputs else readings.value(name)
+            if read is not None and not compare(name, actual, read, readings.tolerance).agrees:
+                readings.distrusted.add(name)  # the name may stand for a later tensor
+        operands = filter(None, map(readings.difference, case.graph.entries(fault.nodes)))
+        return max((item.relative_error for item in operands), default=0.0)

@@ -1,4 +1,7 @@
-"""Give a fault's consumers the reference's values, and see what is still wrong."""
+"""Healing a fault: its consumers get the reference's values, and what is left is run again.
+
+The fault's operands become outputs, or a fault above it would drop out of sight.
+"""
 
 from __future__ import annotations
 
@@ -6,137 +9,143 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from ..arrays import is_float
-from ..compare import Tolerance, compare
+from ..experiment.allowance import APPROXIMATION
+from ..experiment.experiment import Doubt, Experiment, Form, Isolation, Repeat
+from ..experiment.observation import YES
+from ..experiment.oracle import Oracle
+from ..experiment.readings import Readings
 from ..graph.index import reach
-from ..search.shrink import Nodes, grow
-from .rig import APPROXIMATION
-from .scene import Scene
-from .trial import Build, Result, Trial
+from ..search.shrink import Nodes
+from ..tolerance import SAME, compare
+from .remainder import Remainder
 
-UNCHANGED = Tolerance(1e-4, floor=1e-4)
 HEALING = "checking the model with the reference's values in place"
-FEEDING_STEPS = 3
 MAX_HIDDEN = 24  # nodes between a fault and the next tensor that survives conversion
 
 
-def patched(scene: Scene, nodes: Nodes) -> Scene | None:
-    """As `heal`, but in the same converted model, which saves a conversion and changes nothing else."""
-    lab, rig = scene.lab, scene.lab.rig
-    rig.progress(HEALING)
-    if (build := _fed_past(scene, nodes)) is None:
+def patched(rest: Remainder, nodes: Nodes, oracle: Oracle) -> Remainder | None:
+    """In the same converted model, which saves a conversion and changes nothing else. None if that cannot be done."""
+    steady = rest.observation.doubt is Doubt.NONE and rest.experiment.isolation.repeat is not Repeat.COUNTED
+    if not (steady and rest.observation.actual and oracle.target.traits.patchable and oracle.reference.faithful):
         return None
-    healed = _judged(scene, lab.run(build, rig.tolerance, rig.target.whole))
+    oracle.progress(HEALING)
+    case, graph, readings = rest.case, rest.case.graph, rest.readings(oracle)
+    if (visible := _between_readings(rest, nodes, readings)) is None:
+        return None
+    removed = _removable(rest, visible)
+    if (
+        removed > nodes
+        and rest.prober(oracle).observe(removed - nodes, Form.SHIELDED, repeat=Repeat.BOTH_FILLS).passes is not YES
+    ):
+        return None
+    cleared = _cleared(rest, graph.entries(visible), readings)
+    left, outputs = _left(rest, removed, [name for name in graph.entries(visible) if name not in cleared])
+    fed = [name for name in graph.entries(left) if graph.producer.get(name) in removed]
+    base = rest.experiment.base or rest.experiment
+    for name in (*fed, *(name for name in outputs if name not in (base.outputs or case.outputs))):
+        expected, actual = case.array(name), readings.value(name)  # reading it also shows how it has to be fed
+        if expected is None or actual is None or actual.shape != expected.shape:
+            return None
+    experiment = replace(
+        rest.experiment, nodes=left, form=Form.PATCHED, outputs=outputs, base=base.model, isolation=_isolation(rest)
+    )
+    healed = _settling(rest, removed, left, cleared).observed(experiment, oracle)
     # Outputs that agree speak for themselves. If they differ, a name may have had another meaning.
-    fed = build.feeds.keys() - scene.trial.build.feeds.keys()
-    outputs_differ = any(not item.agrees and item.name in lab.outputs for item in healed.wrong.differences)
-    took_effect = outputs_differ and not healed.trial.result.repeats(scene.trial.result)
-    if healed.wrong.passed or (took_effect and all(map(scene.readings.means_the_same, fed))):
-        return replace(healed, patched=True)
-    return None
+    outputs_differ = any(not item.agrees and item.name in case.outputs for item in healed.wrong.differences)
+    took_effect = outputs_differ and not healed.observation.is_like(rest.observation)
+    return healed if healed.wrong.passes is YES or (took_effect and all(map(readings.means_the_same, fed))) else None
 
 
-def heal(scene: Scene, nodes: Nodes) -> Scene:
-    """The scene without `nodes`. Their operands become outputs, or a fault above them would drop out of sight."""
-    lab = scene.lab
-    lab.rig.progress(HEALING)
-    within = scene.trial.build.nodes
-    # A value that the target cannot be fed, such as the very integer that overflowed, is put in further down.
-    for grown in grow(nodes, lambda node: within.intersection(lab.graph.children(node)), FEEDING_STEPS):
-        removed = lab.closed(grown, within)
-        healed = converted(scene, *_remainder(scene, _removable(scene, removed), lab.graph.entries(removed)))
-        if not healed.wrong.unknown:
-            break
+def cut_out(rest: Remainder, nodes: Nodes, oracle: Oracle, doubt: Doubt = Doubt.NONE) -> Remainder:
+    """In a new conversion. `doubt` is the fault's: once the target was flaky, one lucky run clears nothing."""
+    oracle.progress(HEALING)
+    prober = rest.prober(oracle)
+    removed = prober.closed(nodes & prober.within)
+    healed = _converted(rest, nodes, removed, oracle, doubt)
+    if healed.observation.unknown:
+        # A value that the target cannot be fed, such as the very integer that overflowed, is put in further down.
+        def unfeedable(node: int) -> list[int]:
+            return [c for c in prober.children(node) if prober.observe(prober.closed([c]), Form.SHIELDED).unknown]
+
+        if (more := prober.closed(reach(removed, unfeedable))) != removed:
+            return _converted(rest, nodes, more, oracle, doubt)
     return healed
 
 
-def converted(scene: Scene, nodes: Nodes, outputs: list[str]) -> Scene:
-    lab, rig = scene.lab, scene.lab.rig
-    if not outputs:
-        return Scene(lab, Trial(Build(nodes, rig.limits.whole), Result()), Result())
-    rig.target.whole.renew()  # it has run the fault, which may have left it corrupt
-    build = lab.build(nodes, rig.target.whole, outputs, shield=True)
-    return _judged(scene, lab.run(build, rig.tolerance, rig.target.whole))
+def _converted(rest: Remainder, blamed: Nodes, removed: Nodes, oracle: Oracle, doubt: Doubt) -> Remainder:
+    prober, checked, reasons = rest.prober(oracle), set(blamed), dict(rest.reasons)
+    for node in sorted(removed - blamed):  # taken out with the fault, so each needs an experiment of its own
+        seen = prober.observe(prober.closed([node]), Form.SHIELDED, repeat=Repeat.BOTH_FILLS)
+        if seen.passes is YES:
+            checked |= seen.covered
+        else:
+            reasons[node] = seen.unknown or "they run only together with a finding"
+    left, outputs = _left(rest, _removable(rest, removed), rest.case.graph.entries(removed))
+    flaky = Doubt.FLAKY in (doubt, rest.observation.doubt) or rest.experiment.isolation.doubt is Doubt.FLAKY
+    isolation = Isolation(Repeat.COUNTED, Doubt.FLAKY) if flaky else replace(_isolation(rest), doubt=doubt)
+    experiment = Experiment(left, rest.experiment.tolerance, Form.SHIELDED, outputs, isolation=isolation)
+    return replace(_settling(rest, checked, left, ()), reasons=reasons).observed(experiment, oracle)
 
 
-def _removable(scene: Scene, nodes: Collection[int]) -> Nodes:
-    """A quantiser that also serves other blocks stays: they convert only together with it."""
-    lab, graph, inside = scene.lab, scene.lab.graph, frozenset(nodes)
-    shared = [
-        graph.producer[name]
-        for name in graph.exits(inside)
-        if not inside.isdisjoint(graph.consumers.get(name, ()))
-        and not (scene.trial.build.nodes - inside).isdisjoint(graph.consumers[name])
-        and not is_float(lab.tape.array(name))
-    ]
-    return inside - reach(shared, lambda node: [parent for parent in graph.parents[node] if parent in inside])
+def _isolation(rest: Remainder) -> Isolation:
+    return Isolation(Repeat.SIDE_BY_SIDE, fill=rest.fill, thorough=rest.is_thorough)
 
 
-def _remainder(scene: Scene, removed: Nodes, operands: Iterable[str]) -> tuple[Nodes, list[str]]:
-    graph, build = scene.lab.graph, scene.trial.build
-    settled = {item.name for item in scene.trial.result.differences if item.agrees} - set(scene.lab.outputs)
-    rest = build.nodes - removed
-    wanted = dict.fromkeys([*(name for name in build.outputs if name not in settled), *operands])
-    outputs = [name for name in wanted if graph.producer.get(name) in rest]
-    needed = reach(graph.producers(outputs), lambda node: [parent for parent in graph.parents[node] if parent in rest])
+def _settling(rest: Remainder, checked: Collection[int], left: Nodes, cleared: Iterable[str]) -> Remainder:
+    """Nodes that lead only to operands which were seen to be right are done with."""
+    parents = rest.case.graph.parents
+    right = rest.case.graph.producers([*_agreeing_operands(rest), *cleared])
+    dropped = reach(right, lambda node: [parent for parent in parents[node] if parent in rest.observation.covered])
+    return replace(rest, settled=rest.settled.union(checked, (dropped & rest.observation.covered) - left))
+
+
+def _agreeing_operands(rest: Remainder) -> set[str]:
+    return {item.name for item in rest.observation.differences if item.agrees}.difference(rest.case.outputs)
+
+
+def _left(rest: Remainder, removed: Nodes, operands: Iterable[str]) -> tuple[Nodes, tuple[str, ...]]:
+    graph, others, agreeing = rest.case.graph, rest.experiment.nodes - removed, _agreeing_operands(rest)
+    before = rest.case.outputs if rest.experiment.outputs is None else rest.experiment.outputs
+    wanted = dict.fromkeys([*(name for name in before if name not in agreeing), *operands])
+    outputs = tuple(name for name in wanted if graph.producer.get(name) in others)
+    needed = reach(
+        graph.producers(outputs), lambda node: [parent for parent in graph.parents[node] if parent in others]
+    )
     return frozenset(needed), outputs
 
 
-def _fed_past(scene: Scene, nodes: Nodes) -> Build | None:
-    lab, graph, build, readings = scene.lab, scene.lab.graph, scene.trial.build, scene.readings
-    if not (lab.rig.target.traits.patchable and lab.rig.reference.traits.faithful and scene.trial.actual):
-        return None
-    hidden_too = readings.unit(nodes)
-    while True:  # extend the nodes up and down to the tensors that survived
-        removed = _removable(scene, hidden_too)
+def _removable(rest: Remainder, nodes: Nodes) -> Nodes:
+    """A quantiser that also serves other blocks stays: they convert only together with it."""
+    graph = rest.case.graph
+    shared = [
+        graph.producer[name]
+        for name in graph.exits(nodes)
+        if not nodes.isdisjoint(readers := graph.consumers.get(name, ()))
+        and not (rest.experiment.nodes - nodes).isdisjoint(readers)
+        and not is_float(rest.case.array(name))
+    ]
+    return nodes - reach(shared, lambda node: [parent for parent in graph.parents[node] if parent in nodes])
+
+
+def _between_readings(rest: Remainder, nodes: Nodes, readings: Readings) -> Nodes | None:
+    """The nodes, extended up and down to the tensors that survived conversion; None if those lie too far off."""
+    graph, within, extended = rest.case.graph, rest.experiment.nodes, readings.unit(nodes)
+    while len(extended - nodes) <= MAX_HIDDEN * len(nodes):
         # A constant can be read, but the converter has built it into its readers.
-        exits = (name for name in graph.exits(removed) if name not in build.outputs)
+        exits = graph.exits(_removable(rest, extended))
         unseen = [name for name in exits if name in graph.static or readings.raw(name) is None]
-        more = {node for name in unseen for node in graph.consumers.get(name, ()) if node in build.nodes} - hidden_too
-        if len(hidden_too - nodes) > MAX_HIDDEN * len(nodes):
-            return None
-        if not more:
-            break
-        hidden_too = readings.unit(hidden_too | more)
-    if (extra := removed - nodes) and lab.result(extra, shield=True).symptoms:
-        return None
-    rest, outputs = _remainder(
-        scene, removed, [name for name in graph.entries(hidden_too) if not _is_cleared(scene, name)]
-    )
-    fed = [name for name in graph.entries(rest) if graph.producer.get(name) in removed]
-    hinted = [name for name in outputs if name not in build.outputs or name in build.hinted]
-    for name in (*fed, *hinted):  # reading a tensor also shows the engine how it has to be fed
-        expected, actual = lab.tape.array(name), readings.value(name)
-        if expected is None or actual is None or actual.shape != expected.shape:
-            return None
-    return (
-        replace(
-            build,
-            nodes=rest,
-            model=None,
-            feeds={**build.feeds, **{name: lab.tape[name] for name in fed}},
-            outputs={name: build.outputs.get(name, name) for name in outputs},
-            expected={name: lab.tape[name] for name in outputs},
-            hinted=frozenset(hinted),
-        )
-        if outputs
-        else None
-    )
+        if not (
+            more := {node for name in unseen for node in graph.consumers.get(name, ()) if node in within} - extended
+        ):
+            return extended
+        extended = readings.unit(extended | more)
+    return None
 
 
-def _is_cleared(scene: Scene, name: str) -> bool:
-    """Whether the operand is right in readings that hide nothing: ones that give the very outputs of the plain run."""
-    difference, readings = scene.readings.difference(name), scene.readings
-    if difference is None or difference.relative_error > APPROXIMATION:
-        return False
-    return all(compare(out, value, readings.value(out), UNCHANGED).agrees for out, value in scene.trial.actual.items())
-
-
-def _judged(scene: Scene, trial: Trial) -> Scene:
-    """An operand that differs counts only if the difference would reach an output."""
-    lab, result = scene.lab, trial.result
-    real = replace(result, differences=tuple(item for item in result.differences if item.name in lab.outputs))
-    if real.passed and (names := [item.name for item in result.differences if not item.agrees]):
-        expected, actual = ({name: values[name] for name in names} for values in (trial.build.expected, trial.actual))
-        if not lab.effect(expected, actual).passed:
-            return Scene(lab, trial, result)
-    return Scene(lab, trial, real)
+def _cleared(rest: Remainder, operands: Iterable[str], readings: Readings) -> list[str]:
+    """Those that are right in readings which hide nothing: ones that give the very outputs of the plain runs."""
+    seen = rest.observation
+    if seen.runs or not all(compare(n, value, readings.value(n), SAME).agrees for n, value in seen.actual.items()):
+        return []
+    differences = filter(None, map(readings.difference, operands))
+    return [item.name for item in differences if item.agrees and item.relative_error <= APPROXIMATION]

@@ -6,20 +6,21 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..arrays import Value, Values, is_float
-from ..compare import compare
-from ..engines.base import CannotExchange
-from ..engines.worker import EngineFailed
-from ..graph.cut import OWN, CannotCut, cut
+from ..arrays import Value, is_float, same_type
+from ..experiment.experiment import Form
+from ..experiment.observation import YES
+from ..experiment.readings import Readings
+from ..graph.cut import OWN
 from ..records import Difference
-from .lab import same_type
-from .readings import Readings
+from ..tolerance import compare
+from .prober import Prober
 
 ROUNDS = 3
+Measure = Callable[[Value, Value], Any]
 
 
 @dataclass(frozen=True)
-class Sighting:
+class TensorError:
     """`added` is against what the reference computes from the target's operands, so it blames nothing upstream."""
 
     carried: Difference
@@ -31,65 +32,53 @@ class Sighting:
         return self.added is not None and not self.added.agrees
 
 
-def survey(readings: Readings, extra: Callable[[Value, Value], Any] = lambda *_: None) -> dict[str, Sighting]:
+def survey(prober: Prober, readings: Readings, extra: Measure = lambda *_: None) -> dict[str, TensorError]:
     """In graph order. `extra` is given the reference's and the target's value while both are at hand.
 
     A name that survives conversion with another meaning looks wrong, but its error goes no further.
     If its nodes are right when cut out, it is distrusted and the survey is taken again.
     """
-    lab, graph = readings.lab, readings.lab.graph
+    case = prober.case
     readings.distrusted.clear()
     for _ in range(ROUNDS):
-        lab.rig.progress("measuring what each node adds")
-        sightings = dict(_sightings(readings, extra))
+        prober.oracle.progress("measuring what each node adds")
+        errors = dict(_errors(prober, readings, extra))
         doubtful = [
             name
-            for name, item in sightings.items()
+            for name, item in errors.items()
             if item.is_wrong
-            and name not in lab.outputs
-            and not _is_borne_out(item, [sightings[after] for after in readings.next_seen(name) if after in sightings])
-            and lab.result(readings.unit([graph.producer[name]]), shield=True).passed
+            and name not in case.outputs
+            and not _is_borne_out(item, [errors[after] for after in readings.next_seen(name) if after in errors])
+            and prober.observe(readings.unit([case.graph.producer[name]]), Form.SHIELDED).passes is YES
         ]
         if not doubtful:
             break
         readings.distrusted.update(doubtful)
-    return sightings
+    return errors
 
 
-def _is_borne_out(item: Sighting, after: list[Sighting]) -> bool:
+def _is_borne_out(item: TensorError, after: list[TensorError]) -> bool:
     """Whether the next tensors carry this one's error on, and add none of their own."""
     carried_on = any(other.carried.relative_error > item.carried.relative_error / 10 for other in after)
     return carried_on and not any(other.is_wrong for other in after)
 
 
-def _sightings(readings: Readings, extra: Callable[[Value, Value], Any]) -> Iterator[tuple[str, Sighting]]:
-    """One run of the reference a stage, in which every node reads the target's tensors."""
-    lab = readings.lab
-    graph, tape, rig = lab.tape.graph, lab.tape, lab.rig
-    for nodes in tape.stages.nodes:
-        rig.check_time()
-        made = [name for node in nodes for name in graph.results[node]]
-        seen = {name: value for name in (*made, *graph.entries(nodes)) if (value := readings.value(name)) is not None}
-        expected = {name: value for name in seen if (value := tape.array(name)) is not None}
+def _errors(prober: Prober, readings: Readings, extra: Measure) -> Iterator[tuple[str, TensorError]]:
+    """One run of the reference a portion, in which every node reads the target's tensors."""
+    values, oracle = prober.case.values, prober.oracle
+    for nodes in values.portions.nodes:
+        oracle.check_time()
+        made, entries = [name for node in nodes for name in values.graph.results[node]], values.graph.entries(nodes)
+        seen = {name: value for name in (*made, *entries) if (value := readings.value(name)) is not None}
+        expected = {name: value for name in seen if (value := values.array(name)) is not None}
         names = [name for name in made if name in expected]
-        fitting = {
-            name: same_type(seen[name], value) for name, value in expected.items() if seen[name].shape == value.shape
-        }
-        fitting.update(readings.fed((*made, *graph.entries(nodes))))
+        fitting = {n: same_type(seen[n], value) for n, value in expected.items() if seen[n].shape == value.shape}
+        fitting.update((name, values[name]) for name in readings.fed((*made, *entries)))
         # Wrong integers may be indices out of range, on which the reference fails.
         floats = {name: value for name, value in fitting.items() if is_float(value)}
-        own = _recompute(readings, nodes, names, fitting) or _recompute(readings, nodes, names, floats)
+        own = values.stepwise(nodes, names, fitting) or values.stepwise(nodes, names, floats)
         for name in names:
             mine = own.get(name + OWN if name + OWN in own else name)
-            added = None if mine is None else compare(name, mine, seen[name], rig.blame)
-            carried = compare(name, expected[name], seen[name], rig.hint)
-            yield name, Sighting(carried, added, extra(expected[name], seen[name]))
-
-
-def _recompute(readings: Readings, nodes: list[int], names: list[str], fed: Values) -> Values:
-    tape, rig = readings.lab.tape, readings.lab.rig
-    try:
-        piece = cut(tape.graph, tape.complete(nodes), names, lambda n: fed[n] if n in fed else tape[n], overridden=fed)
-        return rig.evaluate(rig.recorder.whole, piece, hold=True) if names else {}
-    except (EngineFailed, CannotCut, CannotExchange):
-        return {}
+            added = None if mine is None else compare(name, mine, seen[name], oracle.blame)
+            carried = compare(name, expected[name], seen[name], oracle.hint)
+            yield name, TensorError(carried, added, extra(expected[name], seen[name]))

@@ -1,1 +1,1 @@
-"""Engines behind one protocol, each in worker processes of its own."""
+"""Engines behind one protocol. An adapter runs in a worker, which may have only the engine and numpy."""

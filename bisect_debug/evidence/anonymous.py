@@ -1,4 +1,4 @@
-"""A specimen with none of the user's weights, inputs or names."""
+"""A reproducer's model with none of the user's weights, inputs or names."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..arrays import Array, is_float, type_text
-from .specimen import Specimen
+from .standalone import Standalone
 
 SETTING = 8  # a constant of up to this many elements may be a shape, an exponent or a scale that the nodes need
 
@@ -16,20 +16,20 @@ class NeedsOriginals(Exception):
     pass
 
 
-def anonymous(specimen: Specimen, fails: Callable[[Specimen], bool]) -> tuple[Specimen, str]:
-    """The specimen, and a sentence on what is left of the original."""
-    if specimen.model.functions:
+def anonymous(small: Standalone, fails: Callable[[Standalone], bool]) -> tuple[Standalone, str]:
+    """The changed model, and a sentence on what is left of the original."""
+    if small.model.functions:
         raise NeedsOriginals("it holds local functions, whose names cannot be replaced")
-    specimen = specimen.renamed(lambda _: "t")
-    arrays = specimen.arrays()
+    small = small.renamed(lambda _: "t")
+    arrays = small.arrays()
     data = {name: array for name, array in arrays.items() if not name.startswith("#") or array.size > SETTING}
-    if len(arrays.keys() & specimen.feeds.keys()) < len(specimen.feeds):
+    if len(arrays.keys() & small.feeds.keys()) < len(small.feeds):
         raise NeedsOriginals("it has inputs that are no plain tensors")
     # Shapes and axes that the model computes are fed to a cut; they are settings like any other.
     data = {name: array for name, array in data.items() if array.dtype != np.int64 or array.size > SETTING}
     for attempt in range(6):
         rng = np.random.default_rng(attempt)
-        candidate = specimen.with_arrays({name: _synthetic(array, rng, attempt) for name, array in data.items()})
+        candidate = small.with_arrays({name: _synthetic(array, rng, attempt) for name, array in data.items()})
         if fails(candidate):
             break
     else:

@@ -8,32 +8,36 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, is_float
-from ..compare import ordinary
-from ..diagnose.lab import Lab
-from ..diagnose.readings import Readings
+from ..diagnose.remainder import Remainder
 from ..diagnose.survey import survey
-from ..diagnose.trial import Trial
+from ..experiment.case import Case
+from ..experiment.experiment import Experiment
+from ..experiment.observation import Observation
+from ..experiment.oracle import Oracle
 from ..records import Layer
+from ..tolerance import ordinary
 
 
-def layer_table(lab: Lab, trial: Trial) -> tuple[list[Layer], list[str]]:
+def layer_table(
+    oracle: Oracle, case: Case, experiment: Experiment, whole: Observation
+) -> tuple[list[Layer], list[str]]:
     """The rows in graph order, and what limits them."""
-    graph, notes = lab.graph, []
-    sightings = survey(Readings.of(lab, trial.build), _statistics) if trial.actual else {}
-    if not sightings:
+    graph, rest, notes = case.graph, Remainder.whole(case, experiment, whole), []
+    errors = survey(rest.prober(oracle), rest.readings(oracle), _statistics) if whole.actual else {}
+    if not errors:
         notes.append("No layer can be seen, because the target does not run the model with its tensors read.")
-    for output in trial.result.differences:
-        seen = sightings.get(output.name)
+    for output in whole.differences:
+        seen = errors.get(output.name)
         if seen and not output.agrees and seen.carried.max_error < output.max_error / 4:
             notes.append(
                 f"The error in {output.name!r} vanishes when every tensor is read, so the layers do not show it."
             )
     rows = []
-    for node in sorted(lab.nodes):
+    for node in sorted(case.nodes):
         for name in filter(graph.used.__contains__, graph.results[node]):
             place = node, name, graph.labels[node], graph.nodes[node].op_type
-            if (item := sightings.get(name)) is None:
-                status = "not in the other model" if name not in lab.tape else "fused away" if sightings else "not run"
+            if (item := errors.get(name)) is None:
+                status = "not in the other model" if name not in case.values else "fused away" if errors else "not run"
                 rows.append(Layer(*place, "", status))
             elif item.carried.status == "shape":
                 rows.append(Layer(*place, item.carried.expected_type, f"other shape: {item.carried.actual_type}"))
@@ -41,8 +45,8 @@ def layer_table(lab: Lab, trial: Trial) -> tuple[list[Layer], list[str]]:
                 carried = item.carried
                 added = item.added.relative_error if item.added and item.added.status != "shape" else None
                 status = "wrong" if item.is_wrong else "agrees" if carried.agrees else "differs"
-                errors = carried.relative_error, added, carried.max_error
-                rows.append(Layer(*place, carried.expected_type, status, *errors, **item.extra))
+                sizes = carried.relative_error, added, carried.max_error
+                rows.append(Layer(*place, carried.expected_type, status, *sizes, **item.extra))
     return rows, notes
 
 

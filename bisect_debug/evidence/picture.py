@@ -16,10 +16,8 @@ ROWS, COLUMNS = 32, 48
 
 
 def picture(fault: Fault) -> Picture:
-    graph = fault.lab.graph
-    core = sorted(fault.trial.build.nodes if fault.trial and fault.kind == "unsupported" else fault.nodes)[
-        -MAX_AT_FAULT:
-    ]
+    graph, seen = fault.case.graph, fault.observation
+    core = sorted(fault.nodes)[: 1 if fault.kind == "unsupported" else None][-MAX_AT_FAULT:]
     shown = list(core)
     for radius in (1, 2) if len(core) < 3 else (1,):
         ring = reach(core, graph.parents.__getitem__, radius) | reach(core, graph.children, radius)
@@ -34,9 +32,9 @@ def picture(fault: Fault) -> Picture:
         )
         for node in order
     )
-    view, trial = None, fault.trial
-    if trial and (difference := trial.result.worst(fault.symptom)) and difference.wrong:
-        expected, actual = trial.build.expected[difference.name], trial.actual[difference.name]
+    view = None
+    if seen is not None and (difference := seen.worst(fault.symptom)) and difference.wrong:
+        expected, actual = seen.expected[difference.name], seen.actual[difference.name]
         if isinstance(expected, np.ndarray) and expected.dtype.kind not in "OUSc":
             view = _view(expected, actual)
     return Picture(boxes, fault.position[:1] or tuple(sorted(fault.nodes)), view)

@@ -15,21 +15,23 @@ import jinja2
 import numpy as np
 from onnx import ModelProto, helper, printer
 
-from ..compare import DEFAULT_RTOL
 from ..diagnose.fault import Fault
-from ..diagnose.trial import Trial
-from ..engines.adapters.mnn_testdir import write_inputs, write_numbers
-from ..engines.spec import BUILT_IN
+from ..engines.protocol import Script
+from ..engines.workers import heap
 from ..errors import CannotCheck
+from ..experiment.experiment import Doubt
+from ..experiment.observation import Observation
+from ..experiment.oracle import Oracle
 from ..files import staging
 from ..graph.cut import CannotCut, declare
 from ..inputs.formats import write_npz
 from ..records import Finding, Reproducer
 from ..report import words
+from ..tolerance import DEFAULT_RTOL
 from . import folder as destination
 from .anonymous import SETTING, NeedsOriginals, anonymous
 from .smaller import smaller
-from .specimen import Specimen, extract, failing_trial
+from .standalone import Standalone, extract, failing
 
 FLAKY_RUNS = 20
 SHOWN_VALUES = 64
@@ -44,18 +46,17 @@ class NotReproduced(Exception):
 
 
 def write_reproducers(
-    faults: Sequence[Fault], findings: Sequence[Finding], folder: Path, anonymize: bool
+    oracle: Oracle, faults: Sequence[Fault], findings: Sequence[Finding], folder: Path, anonymize: bool
 ) -> list[Reproducer]:
     """The first at the top of `folder`, the others in subfolders."""
     records: list[Reproducer] = []
     with staging(folder) as stage:
         top = stage / "all"
-        for number, (fault, finding) in enumerate(zip(faults, findings, strict=True), 1):
-            fault.lab.rig.progress(f"writing reproducer {number} of {len(faults)}")
+        for number, (fault, finding) in enumerate(zip(faults, findings, strict=False), 1):
+            oracle.progress(f"writing reproducer {number} of {len(faults)}")
             draft, name = stage / str(number), f"finding-{number}" if top.exists() else ""
             try:
-                notes = _write(fault, finding, draft, anonymize)
-                _verify(fault, draft)
+                notes = _write(oracle, fault, finding, draft, anonymize)
             except (NotReproduced, NeedsOriginals, CannotCut, CannotCheck) as reason:
                 records.append(
                     Reproducer("", finding.nodes, False, 0, (f"No reproducer for finding {number}: {reason}.",))
@@ -70,94 +71,91 @@ def write_reproducers(
     return records
 
 
-def _write(fault: Fault, finding: Finding, folder: Path, anonymize: bool) -> tuple[str, ...]:
-    rig, notes = fault.lab.rig, []
+def _write(oracle: Oracle, fault: Fault, finding: Finding, folder: Path, anonymize: bool) -> tuple[str, ...]:
     if fault.rounding:
         raise NotReproduced("no node is wrong, so there is no bug to report")
-    if not (fault.proven and fault.trial and fault.nodes):
-        raise NotReproduced("it is not proven")
-    if not all(
-        isinstance(value, np.ndarray)
-        for value in (*fault.trial.build.feeds.values(), *fault.trial.build.expected.values())
-    ):
-        raise NotReproduced("it takes or gives a sequence, which an .npz file cannot hold")
-    if rig.target.spec.name not in BUILT_IN or fault.lab.tape.graph is not fault.lab.graph:
-        raise NotReproduced("it takes a second model or a plugged-in engine, which a script cannot carry")
-
-    def fails(candidate: Specimen) -> bool:
-        return failing_trial(candidate, fault) is not None
-
-    specimen = extract(fault)
-    if fails(fixed := specimen.with_fixed_shapes()):
-        specimen = fixed
-    else:
-        notes.append("The fault needs dynamic dimensions, so they are kept.")
-    if len((plain := specimen.with_initializers()).model.graph.node) < len(specimen.model.graph.node) and fails(plain):
-        specimen = plain
-    specimen = smaller(specimen, fails)
-    if anonymize:
-        specimen, note = anonymous(specimen, fails)
-        notes.append(note)
-    if (trial := failing_trial(specimen, fault)) is None:
+    if not fault.holds("fails_alone") or fault.observation is None:
+        raise NotReproduced("it was not seen to fail alone")
+    if fault.case.against:
+        raise NotReproduced("it takes a second model, which a script cannot carry")
+    small, notes = _shrunk(oracle, fault, anonymize)
+    if (seen := failing(oracle, small, fault)) is None:
         raise NotReproduced("the nodes do not fail once they stand alone")
-    model = specimen.copy()
+    target, reference = oracle.scripts(small.feeds, seen.expected)
+    if target is None:
+        raise NotReproduced("this engine has no script for one")
+    model = small.copy()
     for value in model.graph.output:
-        value.CopyFrom(declare(value.name, trial.build.expected[value.name]))
+        value.CopyFrom(declare(value.name, seen.expected[value.name]))
     folder.mkdir()
     (folder / "model.onnx").write_bytes(model.SerializeToString())
-    write_npz(folder / "inputs.npz", specimen.feeds)
-    write_npz(folder / "expected.npz", trial.build.expected)
-    if rig.target.spec.name == "mnn":
-        write_inputs(folder / "testdir", specimen.feeds, list(trial.build.expected))
-        for name, value in trial.build.expected.items():
-            write_numbers(folder / "testdir" / f"{name}.txt", value)
-    facts = _facts(fault, finding, model, trial, notes)
-    for name in ("reproduce.py", "README.md"):
-        (folder / name).write_text(TEMPLATES.get_template(f"{name}.jinja").render(facts), "utf-8")
+    write_npz(folder / "inputs.npz", small.feeds)
+    write_npz(folder / "expected.npz", seen.expected)
+    facts = {**_facts(oracle, fault, finding, model, seen), "notes": notes, "script": target, "live": reference}
+    texts = {name: TEMPLATES.get_template(f"{name}.jinja").render(facts) for name in ("reproduce.py", "README.md")}
+    for name, text in {**target.files, **texts}.items():
+        if not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise NotReproduced(f"the engine's file {name!r} would lie outside the folder")
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, "utf-8")
+    _verify(oracle, target, folder)
     return tuple(notes)
 
 
-def _verify(fault: Fault, folder: Path) -> None:
-    spec = fault.lab.rig.target.spec
-    environment = {**os.environ, "MNNCONVERT": spec.option("converter"), "TMPDIR": str(fault.lab.rig.workshop.folder())}
-    command = [spec.python or sys.executable, str(folder.absolute() / "reproduce.py")]
+def _shrunk(oracle: Oracle, fault: Fault, anonymize: bool) -> tuple[Standalone, list[str]]:
+    def fails(candidate: Standalone) -> bool:
+        return failing(oracle, candidate, fault) is not None
+
+    assert fault.observation is not None
+    small, notes = extract(fault), []
+    if not all(
+        isinstance(value, np.ndarray) for value in (*small.feeds.values(), *fault.observation.expected.values())
+    ):
+        raise NotReproduced("it takes or gives a sequence, which an .npz file cannot hold")
+    if fails(fixed := small.with_fixed_shapes()):
+        small = fixed
+    else:
+        notes.append("The fault needs dynamic dimensions, so they are kept.")
+    if len((plain := small.with_initializers()).model.graph.node) < len(small.model.graph.node) and fails(plain):
+        small = plain
+    small = smaller(small, fails)
+    if anonymize:
+        small, note = anonymous(small, fails)
+        notes.append(note)
+    return small, notes
+
+
+def _verify(oracle: Oracle, script: Script, folder: Path) -> None:
+    environment = {**os.environ, **script.programs, "TMPDIR": str(oracle.workspace.folder())}
+    command = [oracle.target.spec.python or sys.executable, str(folder.absolute() / "reproduce.py")]
     done = subprocess.run(command, capture_output=True, env=environment, text=True, errors="replace")
     if done.returncode != 1 or "The fault is there" not in done.stdout:
         said = "".join((done.stdout + done.stderr).strip().splitlines()[-1:])
         raise NotReproduced(f"its script does not show the fault in a new process ({said})")
 
 
-def _facts(fault: Fault, finding: Finding, model: ModelProto, trial: Trial, notes: list[str]) -> dict[str, object]:
-    rig, result = fault.lab.rig, trial.result
-    options = dict(rig.target.spec.options)
-    difference = result.worst(fault.symptom)
-    blocks = {"model": _as_text(model), "message": result.failure.message if result.failure else ""}
-    for side, values in (("expected", trial.build.expected), ("actual", trial.actual)):
+def _facts(oracle: Oracle, fault: Fault, finding: Finding, model: ModelProto, seen: Observation) -> dict[str, object]:
+    assert fault.observation is not None
+    difference, hidden = seen.worst(fault.symptom), ("converter", "libraries")  # these hold the user's paths
+    blocks = {"model": _as_text(model), "message": seen.failure.message if seen.failure else ""}
+    for side, values in (("expected", seen.expected), ("actual", seen.actual)):
         shown = [name for name in values if not difference or name == difference.name]
         blocks[side] = "\n".join(f"{name} = {np.array2string(values[name], threshold=SHOWN_VALUES)}" for name in shown)
     blocks = {key: "\n".join(map(words.inert, text.splitlines())) for key, text in blocks.items()}
     return {
         "title": re.sub(r"[^\w +,:]", "_", words.title(finding)),
-        "target": rig.target.traits.description,
-        "reference": rig.reference.traits.description,
-        "engine": rig.target.spec.name,
-        "native": bool(options.pop("converter", "")),
-        "options": {key: value for key, value in options.items() if value and key != "libraries"},
-        "live_reference": rig.reference.spec.name == "ort"
-        and rig.reference.traits.faithful
-        and not rig.target.spec.python,
+        "target": oracle.target.traits.description,
+        "reference": oracle.reference.workers.traits.description,
+        "options": {key: value for key, value in oracle.target.spec.options if value and key not in hidden},
         "machine": f"{platform.system()} {platform.machine()}, {_processor()}, Python {platform.python_version()}",
-        "symptom": words.failure(result.failure)
-        if result.failure
-        else words.difference(difference)
-        if difference
-        else "",
-        "runs": FLAKY_RUNS if fault.runs or result.corrupts else 1,
-        "flaky": fault.runs,
-        "seconds": round(trial.build.limit()) + 1,
-        "tolerance": float(f"{min(max(DEFAULT_RTOL, rig.blame.rtol), result.error / 2 or 1):.2g}"),
+        "symptom": words.failure(seen.failure) if seen.failure else words.difference(difference) if difference else "",
+        "heaps": [heap.tunables(fill) for fill in heap.FILLS],
+        "runs": FLAKY_RUNS if fault.observation.doubt > Doubt.NONE else len(heap.FILLS),
+        "flaky": finding.runs,
+        "unwritten": fault.holds("follows_fill"),
+        "seconds": round(oracle.limits.cut(model.ByteSize(), len(model.graph.node)).seconds) + 1,
+        "tolerance": float(f"{min(max(DEFAULT_RTOL, oracle.blame.rtol), seen.error / 2 or 1):.2g}"),
         "opinion": finding.opinion.text if finding.opinion and finding.opinion.blames != "unknown" else "",
-        "notes": notes,
         "blocks": blocks,
         "fence": "`" * max([3, *(len(run) + 1 for text in blocks.values() for run in re.findall("`+", text))]),
     }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx import FunctionProto, GraphProto, NodeProto, ValueInfoProto, numpy_helper
@@ -13,6 +13,7 @@ from ..arrays import Value, Values
 from . import walk
 from .cut import add_constant, declare, empty_like, keep_called_functions
 from .index import Graph
+from .shells import Shell
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Entry:
     route: str
     graph: Graph
     feeds: Values
+    shell: Shell | None  # None for a function, which is no body to an engine that inlines it
+    taken: bool = True
 
 
 Run = Callable[[Entry], Values]
@@ -30,20 +33,21 @@ Run = Callable[[Entry], Values]
 def entries(graph: Graph, index: int, value_of: Callable[[str], Value], run: Run) -> Iterator[Entry]:
     """Each execution in order. `run` gives the outputs of one iteration, which feed the next."""
     node = graph.nodes[index]
-    stage = _Stager(graph, value_of)
+    enter = _BodyModels(graph, value_of)
     if function := called_function(graph, node):
         given = dict(zip(function.input, node.input, strict=False))
         body = function_body(function, node)
-        yield stage(f"function {function.name}", body, {}, {name: outer for name, outer in given.items() if outer})
+        yield enter(f"function {function.name}", body, {}, {name: outer for name, outer in given.items() if outer}, "")
     elif node.op_type == "If":
         taken = bool(value_of(node.input[0]).item())
         for branch in (taken, not taken):
             name = "then_branch" if branch else "else_branch"
-            yield stage(name if branch == taken else f"{name}, not taken", walk.attribute(node, name), {}, {})
+            entry = enter(name, walk.attribute(node, name), {}, {}, name)
+            yield entry if branch == taken else replace(entry, route=f"{name}, not taken", taken=False)
     elif node.op_type == "Loop":
-        yield from _loop(node, stage, value_of, run)
+        yield from _loop(node, enter, value_of, run)
     elif node.op_type == "Scan" and graph.opset >= 9:
-        yield from _scan(node, stage, value_of, run)
+        yield from _scan(node, enter, value_of, run)
 
 
 def called_function(graph: Graph, node: NodeProto) -> FunctionProto | None:
@@ -51,14 +55,16 @@ def called_function(graph: Graph, node: NodeProto) -> FunctionProto | None:
     return next((item for item in graph.model.functions if (item.domain, item.name, item.overload) == call), None)
 
 
-class _Stager:
+class _BodyModels:
     """Makes the model of a body, once for each set of input types."""
 
     def __init__(self, outer: Graph, value_of: Callable[[str], Value]) -> None:
         self.outer, self.value_of = outer, value_of
         self.made: dict[tuple[str, ...], Graph] = {}
 
-    def __call__(self, route: str, body: GraphProto, arguments: Values, aliases: dict[str, str]) -> Entry:
+    def __call__(
+        self, route: str, body: GraphProto, arguments: Values, aliases: dict[str, str], attribute: str = "body"
+    ) -> Entry:
         outer, feeds, fixed = self.outer, dict(arguments), {}
         for name in walk.captures(body):
             source = aliases.get(name, name)
@@ -80,23 +86,23 @@ class _Stager:
                 add_constant(model, numpy_helper.from_array(value, name))
             keep_called_functions(model, outer.model)
             self.made[key] = Graph(model, outer.folder)
-        return Entry(route, self.made[key], feeds)
+        return Entry(route, self.made[key], feeds, Shell(attribute, frozenset(fixed)) if attribute else None)
 
 
-def _loop(node: NodeProto, stage: _Stager, value_of: Callable[[str], Value], run: Run) -> Iterator[Entry]:
+def _loop(node: NodeProto, enter: _BodyModels, value_of: Callable[[str], Value], run: Run) -> Iterator[Entry]:
     body = walk.attribute(node, "body")
     trips, condition, *carried = (value_of(name) if name else None for name in node.input)
     going = np.array(True) if condition is None else condition
     for iteration in itertools.count() if trips is None else range(trips.item()):
         if condition is not None and not going.item():
             return
-        entry = stage(_nth(iteration), body, _bound(body, [np.array(iteration, np.int64), going, *carried]), {})
+        entry = enter(_nth(iteration), body, _bound(body, [np.array(iteration, np.int64), going, *carried]), {})
         yield entry
         results = run(entry)
         going, *carried = (results[value.name] for value in body.output[: 1 + len(carried)])
 
 
-def _scan(node: NodeProto, stage: _Stager, value_of: Callable[[str], Value], run: Run) -> Iterator[Entry]:
+def _scan(node: NodeProto, enter: _BodyModels, value_of: Callable[[str], Value], run: Run) -> Iterator[Entry]:
     body, count = walk.attribute(node, "body"), walk.attribute(node, "num_scan_inputs")
     values = [value_of(name) for name in node.input]
     state = values[:-count]
@@ -107,7 +113,7 @@ def _scan(node: NodeProto, stage: _Stager, value_of: Callable[[str], Value], run
         for value, axis, back in zip(values[-count:], axes, backward, strict=True)
     ]
     for iteration, items in enumerate(zip(*scanned, strict=True)):
-        entry = stage(_nth(iteration), body, _bound(body, [*state, *map(np.array, items)]), {})
+        entry = enter(_nth(iteration), body, _bound(body, [*state, *map(np.array, items)]), {})
         yield entry
         results = run(entry)
         state = [results[value.name] for value in body.output[: len(state)]]

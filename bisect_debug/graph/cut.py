@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
-from ..arrays import Value, Values
+from ..arrays import Value, Values, is_float
 from . import external, walk
 from .index import Constant, Graph
 
@@ -78,7 +78,7 @@ def cut(
             add_constant(model, numpy_helper.from_array(value, name))
         else:
             feeds[name] = value_of(name)
-            model.graph.input.append(graph.inputs.get(name) or _declare_like(graph, name, feeds[name]))
+            model.graph.input.append(graph.inputs.get(name) or declare_like(graph, name, feeds[name]))
     for node in order:
         copy = model.graph.node.add()
         copy.CopyFrom(graph.nodes[node])
@@ -92,10 +92,30 @@ def cut(
     for name in exposed:
         if name in shielded:
             exposed[name] = name + SHIELD
-            model.graph.node.append(helper.make_node("Neg", [name], [exposed[name]], exposed[name]))
+            model.graph.node.append(
+                helper.make_node(shield_for(value_of(name)), [name], [exposed[name]], exposed[name])
+            )
         model.graph.output.append(declared.get(exposed[name]) or ValueInfoProto(name=exposed[name]))
     keep_called_functions(model, graph.model)
     return Cut(model, graph.folder, feeds, exposed)
+
+
+def shield_for(value: Value) -> str:
+    """The op that negates such a tensor; empty if there is none."""
+    kind = value.dtype.name if isinstance(value, np.ndarray) else ""
+    return "Not" if kind == "bool" else "Neg" if is_float(value) or kind in ("int32", "int64") else ""
+
+
+def unshielded(outputs: Mapping[str, str], results: Values, like: Values) -> dict[str, Value]:
+    """A cut's results under the tensors' own names. `like` gives their types: an engine may hold a bool as an int."""
+
+    def restored(name: str, value: Value) -> Value:
+        return np.asarray(value == 0 if like[name].dtype == bool else -value)
+
+    return {
+        name: restored(name, results[given]) if given.startswith(name + SHIELD) else results[given]
+        for name, given in outputs.items()
+    }
 
 
 def _can_be_constant(value: Value) -> bool:
@@ -130,9 +150,9 @@ def declare(name: str, value: Value) -> ValueInfoProto:
     raise CannotCut(f"the type of {name!r} cannot be told from its value")
 
 
-def _declare_like(graph: Graph, name: str, value: Value) -> ValueInfoProto:
+def declare_like(graph: Graph, name: str, value: Value, renamed: str = "") -> ValueInfoProto:
     """Some faults come of a converter not knowing a size, so a dynamic axis stays dynamic."""
-    declared = declare(name, value)
+    declared = declare(renamed or name, value)
     dims = declared.type.tensor_type.shape.dim
     for axis in graph.open_axes(name, len(dims)):
         dims[axis].Clear()

@@ -11,15 +11,22 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto, NodeProto, SparseTensorProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
-from ..arrays import Array
+from ..arrays import Array, Value, same_type
 from ..errors import CannotCheck
 from . import external, walk
-from .inference import inferred_types
+from .inference import element_types, inferred_types
 
 RANDOM_OPS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
 Constant = TensorProto | SparseTensorProto | NodeProto
+
+
+class NotMade(CannotCheck):
+    def __init__(self, tensor: str, reader: NodeProto) -> None:
+        label = reader.name or f"{reader.op_type} -> {''.join(reader.output[:1])}"
+        super().__init__(f"Node {label!r} reads {tensor!r}, which nothing in the model makes. Export the model again.")
+        self.tensor, self.reader, self.op_type = tensor, label, reader.op_type
 
 
 class Graph:
@@ -97,6 +104,15 @@ class Graph:
     def constant(self, name: str) -> Array | None:
         return constant_value(self.constants[name], self.folder) if name in self.constants else None
 
+    def typed(self, name: str, value: Value) -> Value:
+        """Another model's value of a tensor, in the type that this one gives it."""
+        kind = self.inputs[name].type.tensor_type.elem_type if name in self.inputs else self._element_types.get(name)
+        return same_type(value, np.empty(0, helper.tensor_dtype_to_np_dtype(kind))) if kind else value
+
+    @cached_property
+    def _element_types(self) -> dict[str, int]:
+        return element_types(self.model, self.nodes, self.inputs.values())
+
     @cached_property
     def opset(self) -> int:
         return next((item.version for item in self.model.opset_import if item.domain in ("", "ai.onnx")), 0)
@@ -170,10 +186,7 @@ def _topological_order(nodes: Sequence[NodeProto], operands: Sequence[Sequence[s
                 children[producer[name]].append(i)
                 waiting[i] += 1
             elif name not in given:
-                raise CannotCheck(
-                    f"Node {nodes[i].name or nodes[i].op_type!r} reads {name!r}, which nothing in the model makes. "
-                    "Export the model again."
-                )
+                raise NotMade(name, nodes[i])
     ready = [i for i, count in enumerate(waiting) if not count]
     order = []
     while ready:

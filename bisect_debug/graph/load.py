@@ -42,7 +42,7 @@ def require_own_data(path: Path) -> None:
             raise CannotCheck(f"{data} exists and does not belong to {path}, so it was left. Give --fix another name.")
 
 
-def save_in_memory_model(model: ModelProto, path: Path) -> Path:
+def save_in_memory_model(model: object, path: Path) -> Path:
     if not isinstance(model, ModelProto):
         raise CannotCheck(f"The model must be a path or an onnx.ModelProto, not {type(model).__name__}.")
     if external.spans(model):

@@ -10,7 +10,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, 
 
 from ..arrays import Values
 from . import walk
-from .cut import declare
+from .cut import declare_like
 from .index import RANDOM_OPS, Constant, Graph, constant_value
 from .inference import element_types
 
@@ -53,7 +53,7 @@ def frozen(graph: Graph, feeds: Values, seed: int) -> Graph:
             inner = [new for node in holder.node for new in (_fixed(node, rng, types) if is_random(node) else [node])]
             walk.replace_nodes(holder, inner)
     walk.replace_nodes(model.graph, nodes)
-    model.graph.input.extend(declare(name + DRAWN, value) for name, value in drawn.items())
+    model.graph.input.extend(declare_like(graph, name, value, name + DRAWN) for name, value in drawn.items())
     return Graph(model, graph.folder)
 
 

@@ -37,7 +37,7 @@ def inferred_bytes(graph: Graph, feeds: Values) -> dict[str, int]:
     return sizes
 
 
-def size_probe(graph: Graph, nodes: Collection[int], names: Iterable[str], feeds: Values) -> Cut:
+def size_model(graph: Graph, nodes: Collection[int], names: Iterable[str], feeds: Values) -> Cut:
     """A model whose outputs are the element counts of `names`. It keeps no tensor longer than the model does."""
     piece = cut(graph, nodes, [], feeds.__getitem__)
     for name in names:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from onnx import GraphProto, ModelProto, NodeProto
 
+from ..errors import CannotCheck
 from ..graph import walk
 
 Key = tuple[str, ...]
@@ -34,9 +35,12 @@ def standard_opset_first(source: ModelProto) -> ModelProto | None:
 
 
 def functions_inlined(source: ModelProto) -> ModelProto | None:
-    from onnx import inliner
+    from onnx import checker, inliner
 
-    return inliner.inline_local_functions(source, convert_version=True) if source.functions else None
+    try:
+        return inliner.inline_local_functions(source, convert_version=True) if source.functions else None
+    except (RuntimeError, ValueError, checker.ValidationError) as error:
+        raise CannotCheck(f"onnx cannot inline its functions ({error}).") from None
 
 
 REORDER, INLINE = "listed ONNX's own opset first", "inlined its local functions"

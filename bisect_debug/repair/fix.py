@@ -12,23 +12,26 @@ from onnx import NodeProto
 
 from .. import files
 from ..arrays import type_text
-from ..compare import compare
-from ..comparison.whole import Comparison, Subject
-from ..diagnose import describe
 from ..diagnose.fault import Fault
-from ..diagnose.investigate import investigate
-from ..diagnose.rig import OutOfTime
+from ..diagnose.loop import diagnose
+from ..diagnose.prober import Prober
+from ..diagnose.remainder import Remainder
 from ..diagnose.rounding import narrowed_source
-from ..engines.worker import EngineFailed
 from ..errors import CannotCheck
+from ..experiment.observation import NO, YES
+from ..experiment.oracle import Oracle, OutOfTime
+from ..explain import describe
 from ..graph import external
 from ..graph.cut import CannotCut
 from ..graph.load import require_own_data
 from ..inputs.samples import Sample
 from ..records import Repair
 from ..report import words
+from ..tolerance import SAME, compare
+from ..verdict.comparison import Comparison
+from ..verdict.model import Model
 from . import edit
-from .workaround import SAME, Workbench
+from .workaround import Workarounds
 
 MAX_ROUNDS = 6  # one fault can hide another, and fresh inputs can show more
 FRESH_SAMPLES, MAX_FRESH_SAMPLES = 3, 16
@@ -40,25 +43,25 @@ class GaveUp(Exception):
     """Its arguments say what remains."""
 
 
-def repair(original: Subject, first: Comparison, faults: Sequence[Fault], path: Path) -> Repair:
+def repair(original: Model, first: Comparison, faults: Sequence[Fault], path: Path) -> Repair:
     attempt = _Attempt(original, first)
     try:
-        subject = original
+        model = original
         for round_number in range(1, MAX_ROUNDS + 1):
-            subject = attempt.rewrite(subject, faults, f"fix{round_number}_")
-            if not (faults := attempt.check(subject)):
-                _write(subject, path)
+            model = attempt.rewrite(model, faults, f"fix{round_number}_")
+            if not (faults := attempt.check(model)):
+                _write(model, path)
                 return Repair(
                     str(path),
                     attempt.changes(),
                     attempt.checks(),
                     (),
-                    _cost(first, subject.compare_sample(first.sample, 0)),
+                    _cost(original.oracle, first, _compared(model, first.sample)),
                 )
         raise GaveUp(*(f"{_title(fault)}, after {MAX_ROUNDS} rounds of rewrites" for fault in faults))
     except GaveUp as reason:
         remaining = reason.args
-    except (CannotCheck, CannotCut, EngineFailed) as error:
+    except (CannotCheck, CannotCut) as error:
         remaining = (f"The repaired model could not be checked: {error}",)
     except OutOfTime:
         remaining = ("The repair was stopped before it was checked.",)
@@ -66,21 +69,21 @@ def repair(original: Subject, first: Comparison, faults: Sequence[Fault], path: 
 
 
 class _Attempt:
-    def __init__(self, original: Subject, first: Comparison) -> None:
-        self.original, self.first, self.rig = original, first, original.rig
-        self.bench = Workbench()
+    def __init__(self, original: Model, first: Comparison) -> None:
+        self.original, self.first, self.oracle = original, first, original.oracle
+        self.workarounds = Workarounds(original.oracle)
         self.done: dict[tuple[str, str], list[str]] = {}  # the nodes, by op type and what was done
         self.agreed: list[Comparison] = []
         self.fresh = 0  # of those that agreed
         self.set_aside: list[Comparison] = []
 
-    def rewrite(self, subject: Subject, faults: Sequence[Fault], tag: str) -> Subject:
-        self.bench.tag, rig = tag, self.rig
+    def rewrite(self, model: Model, faults: Sequence[Fault], tag: str) -> Model:
+        self.workarounds.tag, oracle = tag, self.oracle
         replacements: dict[edit.Key, list[NodeProto]] = {}
         whole_model_edits, remaining = set(), []
         for fault in faults:
-            rig.progress(f"trying workarounds for {_title(fault)}")
-            attempts = [self.bench.workaround(part) for part in _rewritable(fault)]
+            oracle.progress(f"trying workarounds for {_title(fault)}")
+            attempts = [self.workarounds.workaround(part) for part in _rewritable(oracle, fault)]
             whole_model_edits |= {found.whole_model_edit for found in attempts} - {""}
             if not any(found.replacements or found.whole_model_edit for found in attempts):
                 tried = "; ".join(dict.fromkeys(text for found in attempts for text in found.tried))
@@ -91,30 +94,30 @@ class _Attempt:
                         self.done.setdefault((op_type, what), []).append(label)
         if remaining:
             raise GaveUp(*remaining)
-        model = edit.replaced(subject.graph.model, replacements)
+        proto = edit.replaced(model.graph.model, replacements)
         for description in sorted(whole_model_edits):
-            model = edit.WHOLE_MODEL_EDITS[description](model) or model
+            proto = edit.WHOLE_MODEL_EDITS[description](proto) or proto
             self.done["The model", description] = []
-        folder, name = rig.workshop.folder(), Path(self.original.options.fix or "").name
-        external.save(model, subject.graph.folder, folder / name)
-        program = rig.workshop.submit(rig.target.whole.convert, folder / name, rig.workshop.folder(), rig.limits.whole)
-        return Subject(rig, folder / name, replace(self.original.options, inputs=(), trials=1), program)
+        folder, name = oracle.workspace.folder(), Path(self.original.options.fix or "").name
+        external.save(proto, model.graph.folder, folder / name)
+        return Model(oracle, folder / name, replace(self.original.options, inputs=(), trials=1))
 
-    def check(self, subject: Subject) -> list[Fault]:
+    def check(self, model: Model) -> list[Fault]:
         """The faults on the first sample that fails, bugs before rounding; none if the model holds."""
-        rig, self.agreed, self.set_aside, self.fresh = self.rig, [], [], 0
+        oracle, self.agreed, self.set_aside, self.fresh = self.oracle, [], [], 0
         rounding: list[Fault] = []
         for sample, given in self._samples():
-            rig.progress(f"checking the repaired model: sample {len(self.agreed) + len(self.set_aside) + 1}")
-            rig.varies = rig.corrupts = False
-            comparison = subject.compare_sample(sample, 0)
+            oracle.progress(f"checking the repaired model: sample {len(self.agreed) + len(self.set_aside) + 1}")
+            comparison = _compared(model, sample)
             _require_equal(self.original, comparison)
-            if comparison.trial.result.passed:
+            if comparison.whole.passes is YES:
                 self.agreed.append(comparison)
                 self.fresh += not given and sample is not self.first.sample
             else:
-                faults = investigate(comparison.lab, comparison.trial, every=True).faults
-                if rig.stopped:
+                faults = diagnose(
+                    Remainder.whole(comparison.case, comparison.experiment, comparison.whole), oracle, every=True
+                ).faults
+                if oracle.stopped:
                     raise OutOfTime
                 if _decides_nothing(faults, comparison, given):
                     self.set_aside.append(comparison)
@@ -137,7 +140,7 @@ class _Attempt:
         scope = f"{len(self.agreed)} sets of inputs, {self.fresh} of them fresh, in {words.count(len(sizes), 'size')}"
         checks = [f"It equals the original on the reference, and agrees with it on the target, on {scope}."]
         if self.set_aside:
-            worst = words.share(max(item.trial.result.error for item in self.set_aside))
+            worst = words.share(max(item.whole.error for item in self.set_aside))
             own = ", the inputs shown above among them," if self.set_aside[0].sample is self.first.sample else ""
             checks.append(
                 f"On {len(self.set_aside)} more{own} it differs by up to {worst}, although every node is right for its "
@@ -158,13 +161,18 @@ class _Attempt:
             )
 
 
-def _rewritable(fault: Fault) -> list[Fault]:
+def _compared(model: Model, sample: Sample) -> Comparison:
+    return model.compare_on([model.completed(sample, 0)])
+
+
+def _rewritable(oracle: Oracle, fault: Fault) -> list[Fault]:
     """Where no node is wrong, it is the approximations that can be done away with."""
     if not fault.rounding:
         return [fault] if fault.nodes else []
     largest = sorted(fault.sources, key=fault.sources.__getitem__, reverse=True)[:MAX_SOURCES]
-    parts = (narrowed_source(fault.lab, unit, fault.sources[unit]) for unit in largest)
-    return [Fault(fault.lab, nodes, fault.symptom, rounding="precision") for nodes in parts]
+    prober = Prober(oracle, fault.case, fault.case.nodes, oracle.blame)
+    parts = (narrowed_source(prober, unit, fault.sources[unit]) for unit in largest)
+    return [Fault(fault.case, nodes, fault.symptom, rounding="precision") for nodes in parts]
 
 
 def _decides_nothing(faults: Sequence[Fault], comparison: Comparison, given: bool) -> bool:
@@ -172,45 +180,42 @@ def _decides_nothing(faults: Sequence[Fault], comparison: Comparison, given: boo
 
     For the user's own inputs that is not enough: the reference must differ from itself on them just as much.
     """
-    (fault, *others), error = faults, comparison.trial.result.error
+    (fault, *others), error = faults, comparison.whole.error
     if others or fault.kind != "amplified" or not fault.proven or fault.sources:
         return False
-    return not given or bool(fault.floor and fault.floor.symptoms and fault.floor.error > error / 2)
+    return not given or (fault.floor is not None and fault.floor.passes is NO and fault.floor.error > error / 2)
 
 
-def _require_equal(original: Subject, repaired: Comparison) -> None:
-    before = original.lab_on(repaired.lab.feeds)
-    reference = original.rig.evaluate(original.rig.reference.whole, before.cut(before.nodes, before.outputs))
-    for name, value in repaired.trial.build.expected.items():
+def _require_equal(original: Model, repaired: Comparison) -> None:
+    before = original.frozen([repaired.case.feeds])
+    reference = original.oracle.reference.evaluate(before.cut(before.nodes, before.outputs))
+    for name, value in repaired.whole.expected.items():
         if not (difference := compare(name, reference[name], value, SAME)).agrees:
             raise GaveUp(
                 f"On the reference, the rewritten model differs from the original: {words.difference(difference)}."
             )
 
 
-def _write(subject: Subject, path: Path) -> None:
+def _write(model: Model, path: Path) -> None:
     """The very files that were checked. The data goes first, so that the model never points at nothing."""
-    checked_data, data = (file.with_name(f"{path.name}.data") for file in (subject.path, path))
+    checked_data, data = (file.with_name(f"{path.name}.data") for file in (model.path, path))
     with files.replacing(path, files.MODEL) as draft:
-        shutil.copyfile(subject.path, draft)
+        shutil.copyfile(model.path, draft)
         if checked_data.exists():
             files.require_writable(path, files.MODEL)
             require_own_data(path)
             os.replace(shutil.copyfile(checked_data, draft.with_name(data.name)), data)
 
 
-def _cost(before: Comparison, after: Comparison) -> float | None:
+def _cost(oracle: Oracle, before: Comparison, after: Comparison) -> float | None:
     """None if the original does not run."""
-    lane = before.lab.rig.target.whole
-    seconds: dict[int, list[float]] = {id(before): [], id(after): []}
-    if not before.trial.actual:
+    if not before.whole.actual:
         return None
-    for comparison in (before, after) * TIMED_RUNS:
-        if comparison.lab.run(comparison.trial.build, comparison.lab.rig.tolerance, lane).actual:
-            seconds[id(comparison)].append(lane.seconds)
-    return round(min(seconds[id(after)]) / min(seconds[id(before)]), 2) if all(seconds.values()) else None
+    times = [oracle.seconds(item.case, item.experiment) for item in (before, after) * TIMED_RUNS]
+    old, new = (min(filter(None, times[side::2]), default=0.0) for side in (0, 1))
+    return round(new / old, 2) if old and new else None
 
 
 def _title(fault: Fault) -> str:
-    finding = describe.finding(fault, None)
+    finding = describe.finding(fault, details=False)
     return words.title(finding) + (f" ({words.listing(finding.nodes, 2)})" if finding.nodes else "")

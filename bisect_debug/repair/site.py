@@ -111,7 +111,7 @@ class Rewrite:
             return None
         try:
             return site.finish(self.write(site))
-        except NotApplicable:
+        except Exception:  # also where onnx cannot build or evaluate this form of the op: another rewrite may do
             return None
 
 

@@ -9,16 +9,18 @@ import numpy as np
 from onnx import ModelProto, NodeProto
 
 from ..arrays import Array
-from ..compare import Tolerance, compare
 from ..diagnose.fault import Fault
-from ..diagnose.lab import TRIES_TO_CLEAR, Lab
 from ..errors import CannotCheck
+from ..experiment.case import Case
+from ..experiment.experiment import Doubt, Experiment, Isolation
+from ..experiment.observation import YES
+from ..experiment.oracle import Oracle
 from ..graph.cut import CannotCut, Cut
 from ..graph.index import Graph, reach
+from ..tolerance import SAME, compare
 from . import edit, rewrites
 from .site import Rewrite, Site, require
 
-SAME = Tolerance(1e-4, floor=1e-4)  # a rewrite may reorder a sum, and no more
 Step = tuple[Rewrite, int]  # and the node that it is applied to
 
 
@@ -32,18 +34,18 @@ class Workaround:
     tried: list[str] = field(default_factory=list)
 
 
-class Workbench:
+class Workarounds:
     """Remembers what worked for each kind of fault, and what has been applied to each place already."""
 
-    def __init__(self) -> None:
-        self.tag = "fix"
+    def __init__(self, oracle: Oracle) -> None:
+        self._oracle, self.tag = oracle, "fix"
         self._worked: set[tuple[Rewrite, str]] = set()
         self._applied: set[tuple[Rewrite, str]] = set()
 
     def workaround(self, fault: Fault) -> Workaround:
-        lab, graph, tried = fault.lab, fault.lab.graph, []
-        nodes = fault.trial.build.nodes if fault.trial else fault.nodes
-        piece = lab.cut(nodes)
+        case, graph, tried = fault.case, fault.case.graph, []
+        nodes = fault.experiment.nodes if fault.experiment else fault.nodes
+        piece = case.cut(nodes)
         # Once inlined, a function's nodes are rewritten like any others in the next round.
         if piece.model.functions or any(route.startswith("function") for route in fault.route):
             return Workaround(whole_model_edit=edit.INLINE)
@@ -56,8 +58,8 @@ class Workbench:
         def is_unproven(steps: Sequence[Step]) -> bool:
             return not all((rewrite, graph.nodes[node].op_type) in self._worked for rewrite, node in steps)
 
-        for steps in sorted(filter(is_new, self._plans(lab, nodes)), key=is_unproven):
-            found = self._written(lab, steps)
+        for steps in sorted(filter(is_new, self._plans(case, nodes)), key=is_unproven):
+            found = self._written(case, steps)
             if not found.replacements:
                 continue
             tried += [f"{op_type}: {what}" for op_type, what, _ in found.changes]
@@ -65,16 +67,16 @@ class Workbench:
             between = (
                 reach(nodes, graph.children) & reach(touched, graph.parents.__getitem__) if touched - nodes else set()
             )
-            piece = lab.cut(nodes | between)
+            piece = case.cut(nodes | between)
             if self._cures(fault, piece, edit.replaced(piece.model, found.replacements)):
                 steps = [*steps, *((steps[0][0], node) for node in self._alike(fault, steps))]
                 self._worked.update((rewrite, graph.nodes[node].op_type) for rewrite, node in steps)
                 self._applied.update((rewrite, graph.labels[node]) for rewrite, node in steps)
-                return self._written(lab, steps)
+                return self._written(case, steps)
         return Workaround(tried=list(dict.fromkeys(tried)))
 
-    def _plans(self, lab: Lab, nodes: frozenset[int]) -> Iterator[list[Step]]:
-        graph, order = lab.graph, sorted(nodes)
+    def _plans(self, case: Case, nodes: frozenset[int]) -> Iterator[list[Step]]:
+        graph, order = case.graph, sorted(nodes)
 
         def each(family: Sequence[Rewrite], among: Sequence[int]) -> Iterator[list[Step]]:
             return ([(rewrite, node)] for rewrite in family for node in among)
@@ -99,29 +101,29 @@ class Workbench:
 
     def _alike(self, fault: Fault, steps: Sequence[Step]) -> list[int]:
         """The other nodes that have the same fault, whether or not it showed in them on these inputs."""
-        (rewrite, index), graph = steps[0], fault.lab.graph
+        (rewrite, index), graph = steps[0], fault.case.graph
         if fault.kind == "unsupported":
             return sorted(fault.nodes - {index})
         if rewrite not in rewrites.SPELLINGS:
             return []
         form = graph.nodes[index].op_type, [item.name for item in graph.nodes[index].attribute]
-        others = ((node, graph.nodes[node]) for node in sorted(fault.lab.nodes - {index}))
+        others = ((node, graph.nodes[node]) for node in sorted(fault.case.nodes - {index}))
         return [node for node, proto in others if (proto.op_type, [item.name for item in proto.attribute]) == form]
 
-    def _written(self, lab: Lab, steps: Sequence[Step]) -> Workaround:
-        found, graph = Workaround(), lab.graph
+    def _written(self, case: Case, steps: Sequence[Step]) -> Workaround:
+        found, graph = Workaround(), case.graph
         for rewrite, index in steps:
             node = graph.nodes[index]
-            if edit.key(node) not in found.replacements and (nodes := rewrite(self._site(lab, index))):
+            if edit.key(node) not in found.replacements and (nodes := rewrite(self._site(case, index))):
                 found.replacements[edit.key(node)] = nodes
                 found.changes.append((node.op_type, rewrite.description, graph.labels[index]))
         return found
 
-    def _site(self, lab: Lab, index: int) -> Site:
-        graph = lab.graph
+    def _site(self, case: Case, index: int) -> Site:
+        graph = case.graph
 
         def example(name: str) -> Array:
-            require((value := lab.tape.array(name)) is not None)
+            require((value := case.array(name)) is not None)
             return np.asarray(value)
 
         def is_constant(name: str) -> bool:
@@ -134,17 +136,20 @@ class Workbench:
 
     def _cures(self, fault: Fault, piece: Cut, model: ModelProto) -> bool:
         """The rewritten cut must equal the old one on the reference, and pass on the target."""
-        rig, old = fault.lab.rig, fault.lab
+        oracle, old, seen = self._oracle, fault.case, fault.observation
         try:
-            graph = Graph(model, piece.folder)
-            lab = Lab(rig, graph, piece.feeds, graph.outputs)
-            if not all(compare(name, old.tape[name], lab.tape[name], SAME).agrees for name in graph.outputs):
+            case = oracle.case(Graph(model, piece.folder), piece.feeds)
+            if not all(
+                compare(n, old.values[n], case.values[given], SAME).agrees for n, given in piece.outputs.items()
+            ):
                 return False
         except (CannotCut, CannotCheck):
             return False
-        trial = lab.trial(lab.nodes)
-        if fault.rounding:
-            return trial.result.passed and trial.result.error < old.result(fault.nodes).error / 10
-        unsteady = fault.runs or (fault.trial and fault.trial.result.corrupts)
-        repeats = lab.rerun(trial.build, rig.blame, TRIES_TO_CLEAR) if unsteady and trial.result.passed else []
-        return all(run.result.passed for run in (trial, *repeats))
+        tolerance = fault.experiment.tolerance if fault.experiment else oracle.blame
+        doubt = Doubt.NONE if seen is None else seen.doubt
+        # After a bad access, as after a flaky fault, only new processes clear a cut.
+        isolation = Isolation(doubt=Doubt.NONE if doubt is Doubt.NONE else Doubt.FLAKY)
+        rewritten = oracle.observe(case, Experiment(case.nodes, tolerance, isolation=isolation))
+        if fault.rounding and rewritten.passes is YES:
+            return rewritten.error < oracle.observe(old, Experiment(fault.nodes, tolerance)).error / 10
+        return rewritten.passes is YES

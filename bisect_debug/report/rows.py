@@ -52,7 +52,14 @@ def facts(finding: Finding) -> Rows:
         )
         for item in finding.contributions
     ]
-    rows += [("proof" if finding.proven else "unproven", line) for line in finding.proof]
+    holds = [item.holds for item in finding.checks] or [finding.proven] * len(finding.proof)
+    shown = "proof" if finding.proven else "seen"
+    rows += [(shown, line) for line, held in zip(finding.proof, holds, strict=True) if held]
+    rows += [
+        ("open" if finding.proven else "unproven", line)
+        for line, held in zip(finding.proof, holds, strict=True)
+        if not held
+    ]
     rows += [("opinion", finding.opinion.text)] if finding.opinion else []
     return rows + [("cure", finding.switch)] * bool(finding.switch)
 
@@ -85,6 +92,7 @@ def _few(rows: Rows) -> Rows:
 
 def afterwards(report: Report) -> Rows:
     rows = [("note", note) for note in report.notes]
+    rows += _few([("unchecked", f"{listing(item.nodes)}: {item.reason}") for item in report.unchecked])
     for item in report.reproducers:
         if item.verified:
             rows.append(("repro", f"{item.folder}: a model of {item.model_bytes:,} bytes that fails in a new process"))

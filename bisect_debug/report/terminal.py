@@ -59,7 +59,8 @@ def report_lines(report: Report) -> Iterator[Line]:
     if sentence := words.completeness(report):
         yield line(sentence)
     if first := next(
-        (item for item in report.findings if item.proven and item.kind not in ("precision", "amplified")), None
+        (item for item in report.findings if item.proven and item.kind not in ("precision", "amplified", "missing")),
+        None,
     ):
         # MNN's script names the node whose result is the first to be wrong.
         yield f"{words.FIRST_NODE}  {words.inert(first.nodes[0 if first.kind == 'unsupported' else -1])}", "dim"

@@ -20,6 +20,7 @@ KINDS = {
     "unsupported": "Unsupported op",
     "precision": "Precision loss, not a bug",
     "amplified": "Amplified rounding, not a bug",
+    "missing": "Missing tensor",
 }
 STAGES = {"convert": "while converting", "load": "while loading", "run": "while running"}
 
@@ -64,7 +65,9 @@ def worst(item: Difference) -> str:
 def failure(item: Failure) -> str:
     if item.kind == "unsupported":
         return f"does not support {listing(item.op_types) or 'an op'}"
-    what = "hangs" if item.kind == "timeout" else f"dies of {item.signal}" if item.signal else "fails"
+    what = f"dies of {item.signal}" if item.signal else "fails"
+    if item.kind == "timeout":
+        what = "takes far too much memory" if item.message.endswith("memory") else "hangs"
     return f"{what} {STAGES.get(item.stage, '')}"
 
 
@@ -77,6 +80,8 @@ def ops(finding: Finding) -> str:
 
 
 def title(finding: Finding) -> str:
+    if finding.kind == "missing" and finding.difference:
+        return f"{KINDS[finding.kind]}: {finding.difference.name}"
     where = f": {ops(finding)}" if finding.nodes else ", not located"
     return f"{KINDS[finding.kind]}{where}{'' if finding.proven or not finding.nodes else ' (not proven)'}"
 
@@ -85,7 +90,9 @@ def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
     """Repeats of one fault together, in order of first appearance."""
     groups: dict[tuple[str, bool], list[Finding]] = {}
     for finding in findings:
-        groups.setdefault((finding.cause, finding.proven), []).append(finding)
+        groups.setdefault((title(finding) if finding.kind == "missing" else finding.cause, finding.proven), []).append(
+            finding
+        )
     return list(groups.values())
 
 
@@ -100,6 +107,8 @@ def headline(report: Report) -> str:
         return f"{target} agrees with {reference} on {count(len(report.tensors), 'tensor')}."
     groups = grouped(report.findings)
     first = groups[0][0] if groups else None
+    if first and first.kind == "missing" and first.difference:
+        return f"The model no longer makes {first.difference.name!r}, which the other model does."
     if first is None or not first.nodes or not first.proven:
         wrong = sum(not item.agrees for item in report.tensors)
         what = (
@@ -128,7 +137,8 @@ def headline(report: Report) -> str:
 
 def completeness(report: Report) -> str:
     if not report.findings or report.complete is None:
-        return ""
+        left = count(sum(len(item.nodes) for item in report.unchecked), "node")
+        return f"This may not be everything: {left} could not be checked." if report.unchecked else ""
     if report.complete:
         if any(item.kind in ("precision", "amplified") for item in report.findings):
             return "Every other node is right for the operands it got."

@@ -10,11 +10,11 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..engines.runner import Workshop
+from ..engines.workers.workspace import Workspace
 from ..errors import CannotCheck
+from ..experiment.start import descriptions
 from ..records import Report
 from ..report.json_form import plain, rebuild
-from ..start import engines
 from .zoo import Job
 
 HEADER = b"bisect_debug triage journal 1\n"
@@ -38,8 +38,8 @@ class Journal:
                 fingerprint, report = json.loads(line)
                 stored[fingerprint] = rebuild(Report, report)
         found = {job.name: (job, stored[mark]) for job in self.jobs if (mark := self.fingerprints[job.name]) in stored}
-        with contextlib.closing(Workshop()) as workshop:
-            return {name: report for name, (job, report) in found.items() if _same_engines(job, report, workshop)}
+        with contextlib.closing(Workspace()) as workspace:
+            return {name: report for name, (job, report) in found.items() if _same_engines(job, report, workspace)}
 
     def add(self, job: Job, report: Report) -> None:
         if report.verdict != "error":
@@ -75,9 +75,9 @@ def _fingerprint(job: Job) -> str:
     return hashlib.sha256(ascii((job.path, options, stamps)).encode()).hexdigest()
 
 
-def _same_engines(job: Job, report: Report, workshop: Workshop) -> bool:
+def _same_engines(job: Job, report: Report, workspace: Workspace) -> bool:
     try:
-        now = [runner.traits.description for runner in engines(job.options, workshop)]
+        now = descriptions(job.options, workspace)
     except CannotCheck:
         return False
     return now == [text.split(" (")[0] for text in (report.reference, report.target)]

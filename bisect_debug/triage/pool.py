@@ -26,21 +26,21 @@ from contextlib import contextmanager
 from multiprocessing.context import SpawnContext, SpawnProcess
 from multiprocessing.process import BaseProcess
 
-from .. import session
-from ..engines.process import holding_back
-from ..engines.runner import Workshop
+from ..engines.workers.process import holding_back
+from ..engines.workers.workspace import Workspace
 from ..errors import CannotCheck
 from ..records import Report
+from ..run import frame
 from .zoo import Job
 
 WINDOWS_PROCESSES = 61  # the most that a pool can wait for there
-_workshop: Workshop | None = None  # in a process of our own pool, which keeps its engines from model to model
+_workspace: Workspace | None = None  # in a process of our own pool, which keeps its engines from model to model
 
 
 def check_model(job: Job) -> Report:
-    report = session.run(job.path, job.options, search=True, workshop=_workshop)
-    if _workshop:
-        _workshop.tidy(retire=report.verdict == "error")
+    report = frame.run(job.path, job.options, search=True, workspace=_workspace)
+    if _workspace:
+        _workspace.tidy(retire=report.verdict == "error")
     return report
 
 
@@ -130,18 +130,18 @@ class _Context(SpawnContext):
 
 
 def _prepare(scratch: str) -> None:
-    global _workshop
+    global _workspace
     tempfile.tempdir = scratch
-    _workshop = workshop = Workshop()
-    multiprocessing.util.Finalize(None, workshop.close, exitpriority=0)
+    _workspace = workspace = Workspace()
+    multiprocessing.util.Finalize(None, workspace.close, exitpriority=0)
 
     def leave(*_: object) -> None:
-        workshop.kill()
+        workspace.kill()
         os._exit(1)
 
     def leave_with(parent: BaseProcess) -> None:
         parent.join()  # returns only if it was killed, and so cannot clean up
-        workshop.kill()
+        workspace.kill()
         shutil.rmtree(scratch, ignore_errors=True)
         os._exit(1)
 

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 import onnx
 
-from bisect_debug.engines.adapters.ort import OnnxRuntime
+from bisect_debug.engines.ort import OnnxRuntime
 from bisect_debug.graph import walk
 
 
@@ -25,14 +25,14 @@ class Saboteur(OnnxRuntime):
             Path(counter, str(os.getpid())).touch()
             self.affected = number % 2 == 1
 
-    def run(self, program, feeds, outputs):
+    def load(self, program, feeds, outputs):
         model = onnx.load(program)
         holders = [model.graph, *model.functions]
         holders += [body for holder in holders for node in walk.all_nodes(holder.node) for body in walk.bodies(node)]
         for holder in reversed(holders):
             walk.replace_nodes(holder, [new for node in holder.node for new in self.spoiled(node)])
         onnx.save(model, spoiled := Path("spoiled.onnx"))
-        return super().run(spoiled, feeds, outputs)
+        return super().load(spoiled, feeds, outputs)
 
     def spoiled(self, node):
         if node.op_type != self.options["op"] or not self.affected:

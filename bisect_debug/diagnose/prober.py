@@ -1,0 +1,68 @@
+"""The experiments of one search: cuts of a failing model, with the care that its failure calls for."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+from ..experiment.case import Case
+from ..experiment.experiment import Doubt, Experiment, Form, Isolation, Repeat
+from ..experiment.observation import Answer, Observation, Symptom
+from ..experiment.oracle import Oracle
+from ..search.shrink import Nodes
+from ..tolerance import Tolerance
+
+
+@dataclass(frozen=True)
+class Prober:
+    oracle: Oracle
+    case: Case
+    within: Nodes  # the nodes that the search may touch
+    tolerance: Tolerance
+    isolation: Isolation = field(default_factory=Isolation)
+
+    def doubting(self, doubt: Doubt) -> Prober:
+        return replace(self, isolation=replace(self.isolation, doubt=max(doubt, self.isolation.doubt)))
+
+    def experiment(
+        self,
+        nodes: Collection[int],
+        form: Form = Form.CUT,
+        outputs: Sequence[str] | None = None,
+        repeat: Repeat = Repeat.PROBE,
+    ) -> Experiment:
+        names = None if outputs is None else tuple(outputs)
+        if form is not Form.CUT and not self.case.shieldable(
+            self.case.ends(nodes) if names is None else names, floats_only=form is Form.SHIELDED
+        ):
+            form = Form.CUT  # the same model, whose answer may be known
+        return Experiment(
+            frozenset(nodes), self.tolerance, form, names, isolation=replace(self.isolation, repeat=repeat)
+        )
+
+    def observe(
+        self,
+        nodes: Collection[int],
+        form: Form = Form.CUT,
+        outputs: Sequence[str] | None = None,
+        *,
+        repeat: Repeat = Repeat.PROBE,
+        tensors: bool = False,
+    ) -> Observation:
+        return self.oracle.observe(self.case, self.experiment(nodes, form, outputs, repeat), tensors=tensors)
+
+    def shows(self, observation: Observation, symptom: Symptom) -> Answer:
+        return observation.shows(symptom, self.isolation.doubt)
+
+    def parents(self, node: int) -> list[int]:
+        return [parent for parent in self.case.graph.parents[node] if parent in self.within]
+
+    def children(self, node: int) -> list[int]:
+        return [child for child in self.case.graph.children(node) if child in self.within]
+
+    def closed(self, nodes: Collection[int]) -> Nodes:
+        return self.case.closed(nodes, self.within)
+
+    def suspect(self, nodes: Collection[int]) -> None:
+        """What a search that is stopped now will report."""
+        self.oracle.suspected = min(self.oracle.suspected, self.within.intersection(nodes) or self.within, key=len)

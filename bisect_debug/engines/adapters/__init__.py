@@ -1,1 +1,0 @@
-"""One file an engine. These run inside a worker, which may have only the engine and numpy."""

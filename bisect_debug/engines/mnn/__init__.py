@@ -1,0 +1,1 @@
+"""MNN. All that the program knows of it is in this folder."""

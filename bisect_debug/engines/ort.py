@@ -1,0 +1,143 @@
+"""ONNX Runtime."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from ..arrays import Values
+from ..errors import CannotCheck
+from .protocol import CannotExchange, Engine, Loaded, Refused, Script, Unsupported
+
+CPU = "CPUExecutionProvider"
+_NOT_IN_NUMPY = re.compile(r"bfloat16|float[468]|int[24]\b")
+SCRIPT = """\
+options = onnxruntime.SessionOptions()
+options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}
+options.intra_op_num_threads = {threads}
+{settings}feeds = {{name: value.astype(object) if value.dtype.kind == "U" else value for name, value in feeds.items()}}
+return onnxruntime.InferenceSession(MODEL, options, {providers!a}).run(names, feeds)"""
+
+
+class OnnxRuntime(Engine):
+    defaults: ClassVar[Mapping[str, str]] = {
+        "optimize": "all",
+        "provider": "cpu",
+        "precision": "high",
+        "threads": "0",
+        "libraries": "",
+    }
+
+    def __init__(self, options: Mapping[str, str], printed: Callable[[], str]) -> None:
+        options = {"provider" if key == "device" else key: value for key, value in options.items()}
+        super().__init__(options, printed)
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        import onnxruntime
+
+        self.ort = onnxruntime
+        onnxruntime.set_default_logger_severity(3)
+        levels = onnxruntime.GraphOptimizationLevel
+        self.level = self.choice(
+            "optimize",
+            {
+                "none": levels.ORT_DISABLE_ALL,
+                "basic": levels.ORT_ENABLE_BASIC,
+                "extended": levels.ORT_ENABLE_EXTENDED,
+                "all": levels.ORT_ENABLE_ALL,
+            },
+        )
+        available = onnxruntime.get_available_providers()
+        self.options["provider"] = self.options["provider"].removesuffix("ExecutionProvider")
+        self.provider = self.choice("provider", {p.removesuffix("ExecutionProvider").lower(): p for p in available})
+        self.fast_math = self.choice("precision", {"high": False, "low": True})
+        if self.fast_math and not (self.provider.startswith("CUDA") or (self.provider == CPU and _has_bfloat16())):
+            raise CannotCheck(
+                "ort:precision=low acts only with CUDA, and on arm64 Linux with bfloat16. Here ONNX Runtime would "
+                "run in float32, so leave it out."
+            )
+        self.forkable = self.provider == CPU
+        self.threads = self.number("threads")
+        self.faithful = self.level == levels.ORT_DISABLE_ALL and self.provider == CPU and not self.fast_math
+        self._session_options()  # a library that does not load is no fault of a model
+
+    def describe(self) -> str:
+        return f"ONNX Runtime {self.ort.__version__}"
+
+    def load(self, program: Path, feeds: Values, outputs: Sequence[str]) -> Loaded:
+        try:
+            session = self.ort.InferenceSession(
+                str(program),
+                self._session_options(),
+                [self.provider],
+                [self._provider_options()],
+                enable_fallback=False,
+            )
+        except Exception as error:
+            print(error)
+            if "fallback to CPU EP has been explicitly disabled" in str(error):
+                raise CannotCheck(
+                    f"{self.provider} would leave some nodes to the CPU, so it cannot be judged."
+                ) from None
+            if missing := re.search(r"(?:implementation for |Fatal error: \S*:)(\w+)\(-?\d+\)", str(error)):
+                raise Unsupported([missing[1]]) from None
+            raise Refused("load") from None
+        session.disable_fallback()  # 1.20 ignores the argument above
+        if session.get_providers()[0] != self.provider:
+            raise CannotCheck(f"{self.provider} did not start, and the CPU would run instead. Check its libraries.")
+        for item in session.get_inputs():
+            if _NOT_IN_NUMPY.search(item.type):
+                raise CannotExchange(f"ONNX Runtime cannot be fed {item.name!r}, a {item.type}, from Python")
+        hidden = {item.name for item in session.get_outputs() if _NOT_IN_NUMPY.search(item.type)}
+        names = [name for name in outputs if name not in hidden]
+        taken = {item.name for item in session.get_inputs()}
+
+        def call(feeds: Values) -> Values:
+            results = session.run(names, {name: feeds[name] for name in feeds if name in taken}) if names else []
+            return dict(zip(names, results, strict=True))
+
+        return call
+
+    def script(self, feeds: Values, expected: Values) -> Script:
+        settings = [f"options.add_session_config_entry({key!a}, '1')\n" for key in self._settings()]
+        providers = [(self.provider, self._provider_options())]
+        body = SCRIPT.format(
+            level=self.level.name, threads=self.threads, settings="".join(settings), providers=providers
+        )
+        return Script("import onnxruntime", body)
+
+    def _provider_options(self) -> dict[str, int]:
+        return {"use_tf32": int(self.fast_math)} if self.provider.startswith("CUDA") else {}
+
+    def _settings(self) -> list[str]:
+        """Those to turn on."""
+        wanted = {
+            "session.disable_prepacking": self.faithful,
+            "mlas.enable_gemm_fastmath_arm64_bfloat16": self.fast_math,
+            "session.disable_cpu_ep_fallback": self.provider != CPU,
+        }
+        return [key for key, on in wanted.items() if on]
+
+    def _session_options(self) -> Any:
+        options = self.ort.SessionOptions()
+        options.graph_optimization_level = self.level
+        options.intra_op_num_threads = self.threads
+        options.log_severity_level = 4
+        # A session runs once, beside the other engine: no arena to keep, no spinning on its core.
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        for key in self._settings():
+            options.add_session_config_entry(key, "1")
+        for library in filter(None, self.options["libraries"].split(os.pathsep)):
+            try:
+                options.register_custom_ops_library(library)
+            except Exception as error:
+                raise CannotCheck(f"The custom op library {library} does not load: {error}") from None
+        return options
+
+
+def _has_bfloat16() -> bool:
+    return platform.machine() == "aarch64" and " bf16" in Path("/proc/cpuinfo").read_text()

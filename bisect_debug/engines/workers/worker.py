@@ -1,0 +1,194 @@
+"""A worker as the rest of the program sees it: it converts and runs, and outlives its processes."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...arrays import Value, Values
+from ...errors import CannotCheck
+from ..protocol import Script
+from .connection import Connection, EngineFailed, Traits
+from .limits import Allowance
+from .scratch import Scratch
+
+Variant = tuple[tuple[str, str], ...]  # engine options that differ from the user's
+_handles = itertools.count()
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A converted model, which any worker of its engine can run. Its files last as long as this does."""
+
+    location: str  # means something to the engine only
+    variant: Variant = ()
+    size: int = 0  # bytes of scratch disk
+    owners: object = None
+    number: int = field(default_factory=lambda: next(_handles))
+
+
+class Held(Mapping[str, Value]):
+    """Results that stay in their worker. Only what is looked up is copied out."""
+
+    def __init__(self, connection: Connection, handle: int, names: Sequence[str], fill: int) -> None:
+        self._connection, self._handle, self._names, self._fill = connection, handle, dict.fromkeys(names), fill
+        self._replaced = connection.replaced
+        self.layouts: dict[str, Any] = {}  # of the tensors looked up so far, for feeding them back
+        weakref.finalize(self, connection.released.append, handle)
+
+    @property
+    def lost(self) -> bool:
+        return not self._connection.alive or self._connection.replaced > self._replaced
+
+    def __getitem__(self, name: str) -> Value:
+        if name not in self._names:
+            raise KeyError(name)
+        value, self.layouts[name] = self._connection.call("fetch", self._handle, name, fill=self._fill)
+        return value
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+@dataclass(eq=False)
+class Worker:
+    """One process at a time, replaced when it dies. Converting and running raise `EngineFailed` or `CannotExchange`."""
+
+    connect: Callable[[], Connection]
+    scratch: Callable[[], Scratch]
+    notes: dict[str, None]  # collects the engine's, in order
+    seconds: float = 0.0  # what the last run took, without loading
+    peak: int = 0  # the memory that it was seen to take
+    _connection: Connection | None = None
+    _used: bool = False
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def start(self) -> Connection:
+        """Without waiting, so that the engine's import overlaps other work."""
+        with self._lock:
+            if self._connection is None or not self._connection.alive:
+                self.stop()
+                self._connection, self._used = self.connect(), False
+            return self._connection
+
+    @property
+    def traits(self) -> Traits:
+        return self.start().traits
+
+    def convert(
+        self,
+        model: Path,
+        allowed: Allowance,
+        *,
+        variant: Variant = (),
+        fill: int = 0,
+        whole: bool = False,
+        owner: object = None,
+    ) -> Program:
+        """`owner` keeps the model's file, which some engines run as it is."""
+        scratch = self.scratch()
+        location = self._work(
+            "convert", str(model.absolute()), str(scratch.path), dict(variant), whole, allowed=allowed, fill=fill
+        )
+        return Program(location, variant, scratch.size(), (scratch, owner))
+
+    def run(
+        self,
+        program: Program,
+        feeds: Values,
+        outputs: Sequence[str],
+        allowed: Allowance,
+        *,
+        fill: int = 0,
+        keep: bool = False,
+        layouts: Mapping[str, Any] | None = None,
+    ) -> Values:
+        """With `keep`, the next run of the same program is a further call of the model that is loaded now."""
+        request = _described(program, layouts), dict(feeds), list(outputs), keep
+        results, self.seconds = self._work("run", *request, allowed=allowed, fill=fill)
+        return dict(results)
+
+    def hold(
+        self,
+        program: Program,
+        feeds: Values,
+        outputs: Sequence[str],
+        allowed: Allowance,
+        *,
+        fill: int = 0,
+        layouts: Mapping[str, Any] | None = None,
+    ) -> Held:
+        handle = next(_handles)
+        request = handle, _described(program, layouts), dict(feeds), list(outputs)
+        names = self._work("hold", *request, allowed=allowed, fill=fill)
+        return Held(self.start(), handle, names, fill)
+
+    def tensors(self, program: Program) -> frozenset[str] | None:
+        names = self._routine("tensors", program.location)
+        return None if names is None else frozenset(names)
+
+    def switches(self, op_types: Sequence[str]) -> dict[str, Variant]:
+        offered = self._routine("switches", list(op_types))
+        return {command: tuple(options.items()) for command, options in offered.items()}
+
+    def script(self, feeds: Values, expected: Values) -> Script | None:
+        fields = self._routine("script", dict(feeds), dict(expected))
+        return Script(**fields) if fields else None
+
+    def stir(self) -> None:
+        """Lay the heap out anew."""
+        self._routine("stir")
+
+    def renew(self, *, if_quick: bool = False) -> None:
+        """From here on, a process that has run nothing else."""
+        connection = self._connection
+        if connection and connection.alive and self._used:
+            if connection.traits.renewable:
+                with contextlib.suppress(EngineFailed):  # a process that died of it is replaced just the same
+                    connection.call("renew")
+                self._used = False
+            elif not if_quick:
+                self.stop()
+
+    def stop(self) -> None:
+        if self._connection:
+            self._connection.stop()
+
+    def _work(self, method: str, *arguments: Any, allowed: Allowance, fill: int) -> Any:
+        connection, self._used = self.start(), True
+        try:
+            return connection.call(method, *arguments, allowed=allowed, fill=fill)
+        finally:
+            self.notes.update(dict.fromkeys(connection.notes))
+            self.peak = connection.peak
+
+    def _routine(self, method: str, *arguments: Any) -> Any:
+        """No model runs in these, so a crash comes of a heap that an earlier one left corrupt."""
+        with contextlib.suppress(EngineFailed):
+            return self.start().call(method, *arguments)
+        self.stop()
+        try:
+            return self.start().call(method, *arguments)
+        except EngineFailed as error:
+            raise CannotCheck(f"The engine's adapter fails in `{method}`: {error}") from None
+
+
+def _described(program: Program, layouts: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {
+        "number": program.number,
+        "location": program.location,
+        "variant": dict(program.variant),
+        "layouts": dict(layouts or {}),
+    }

@@ -1,0 +1,1 @@
+"""Asking the engines questions. No other package calls one."""

@@ -1,0 +1,45 @@
+"""How much error correct nodes may add, as a share of their result's scale."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from ..tolerance import Tolerance
+from .case import Case
+
+# For any node. An engine's polynomial for GELU adds up to 5e-4.
+APPROXIMATION, APPROXIMATION_FLOOR = 2e-3, 3e-4
+ROUNDING_SLACK = 4  # under lossy options a node is blamed only beyond this many times the usual rounding
+ARITHMETIC = 1e-4  # for float32 arithmetic: a thousand times the rounding of one operation
+PER_TERM = 4 * 2**-24  # the worst case of a sum, with room for Winograd's transforms
+PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
+SUMS = ("AveragePool", "CumSum", "GlobalAveragePool", "InstanceNormalization", "LayerNormalization", "Reduce")
+
+
+def for_any_node(rounding: float) -> Tolerance:
+    """A cut gets exact operands, so this is tighter than for a whole model."""
+    lossy = ROUNDING_SLACK * rounding
+    return Tolerance(max(APPROXIMATION, lossy), floor=max(APPROXIMATION_FLOOR, lossy))
+
+
+def for_arithmetic(case: Case, nodes: Collection[int]) -> Tolerance:
+    """For nodes that the engine computes in float32 without approximating."""
+    share = min(ARITHMETIC + PER_TERM * sum(_terms(case, node) for node in nodes), APPROXIMATION)
+    return Tolerance(share, floor=share)
+
+
+def _terms(case: Case, index: int) -> float:
+    """At least as many as the node adds up for one element of its result."""
+    node = case.graph.nodes[index]
+    if not node.op_type.startswith((*PRODUCTS, *SUMS)):
+        return 0
+    source, result = case.array(node.input[0]), case.array(node.output[0])
+    if source is None or result is None or not result.size or not source.ndim:
+        return float("inf")
+    if node.op_type in ("Conv", "ConvTranspose"):
+        weights = case.array(node.input[1])
+        return float("inf") if weights is None else float(weights.size / result.shape[1])
+    if node.op_type in ("Gemm", "MatMul", "CumSum"):
+        return float(max(source.shape[-2:] if node.op_type != "CumSum" else source.shape))
+    reduces = result.size < source.size and node.op_type != "Einsum"
+    return float(source.size / (result.size if reduces else 1))

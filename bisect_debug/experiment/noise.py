@@ -1,0 +1,37 @@
+"""The noise floor: how far the reference moves from itself, optimised and with each input changed in its last bit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..arrays import is_float
+from ..engines.workers.workspace import Workers
+from ..graph.cut import CannotCut
+from ..search.shrink import Nodes
+from ..tolerance import Tolerance, compare
+from .case import Case
+from .observation import Observation
+from .reference import Reference
+
+
+def floor(
+    reference: Reference, target: Workers, case: Case, nodes: Nodes, outputs: Sequence[str], tolerance: Tolerance
+) -> Observation:
+    if case.against:
+        return Observation(unknown="the reference runs another model")
+    rng = np.random.default_rng(0)
+    try:
+        piece = case.cut(nodes, outputs)
+        for name, value in piece.feeds.items():
+            if is_float(value):
+                nudged = np.nextafter(value, np.where(rng.random(value.shape) < 0.5, 0, value * 2).astype(value.dtype))
+                piece.feeds[name] = np.asarray(np.where(np.isfinite(value), nudged, value))
+        # The target is no witness for itself.
+        results = (reference.record if reference.optimised.spec == target.spec else reference.evaluate_optimised)(piece)
+        return Observation(
+            tuple(compare(name, case.values[name], results[given], tolerance) for name, given in piece.outputs.items())
+        )
+    except (CannotCut, KeyError) as error:
+        return Observation(unknown=str(error))

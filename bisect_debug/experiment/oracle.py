@@ -1,0 +1,228 @@
+"""The one object with state: the engines, what they have answered, the deadline and the log."""
+
+from __future__ import annotations
+
+import math
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from ..arrays import Values, is_float, size_in_bytes
+from ..engines.protocol import Script
+from ..engines.workers.heap import ZEROS
+from ..engines.workers.worker import Variant
+from ..engines.workers.workspace import Workers
+from ..graph.cut import CannotCut
+from ..graph.index import Graph
+from ..graph.shells import Shell
+from ..options import Options
+from ..records import Probe
+from ..search.shrink import Nodes
+from ..tolerance import DEFAULT_RTOL, Tolerance, compare
+from . import allowance, control, noise
+from .builds import QUICK_BYTES, Build, Builder, Source
+from .case import Case
+from .experiment import Experiment, Form, Repeat
+from .observation import YES, Observation
+from .readings import Readings
+from .reference import Reference
+from .repeats import Repeats
+from .start import Started
+from .values import ReferenceValues
+
+BUILDS_ON = {Repeat.BOTH_FILLS: Repeat.PROBE, Repeat.COUNTED: Repeat.SIDE_BY_SIDE}
+CACHE_SHARE = 8  # the tensors and converted files of past experiments get this part of the memory budget
+
+
+class OutOfTime(Exception):
+    """The user's limit on the search has passed."""
+
+
+@dataclass
+class _Memory:
+    observations: dict[Experiment, Observation] = field(default_factory=dict)
+    builds: weakref.WeakValueDictionary[Experiment, Build] = field(default_factory=weakref.WeakValueDictionary)
+
+
+class Oracle:
+    def __init__(
+        self, reference: Reference, target: Workers, tolerance: Tolerance, progress: Callable[[str], None]
+    ) -> None:
+        self.reference, self.target, self.tolerance, self.progress = reference, target, tolerance, progress
+        self.workspace, self.limits = reference.workspace, reference.limits
+        self.model_rounding = 0.0  # as `Engine.rounding`, where one of two models is a lossy copy of the other
+        self.read_ahead = False  # a search will follow if the model fails, so take its readings at once
+        self.deadline = math.inf
+        self.stopped = False  # by Ctrl-C or the deadline: start nothing more
+        self.probes: list[Probe] = []
+        self.suspected: Nodes = frozenset()  # the narrowest set in the search for the current fault
+        self._shipped: dict[Path, Source] = {}
+        self._builder = Builder(reference)
+        self._memories: weakref.WeakKeyDictionary[Case, _Memory] = weakref.WeakKeyDictionary()
+        self._with_tensors: deque[tuple[_Memory, Experiment, int]] = deque()
+        self._readings: Readings | None = None
+        self._shells: dict[str, bool] = {}
+
+    @classmethod
+    def of(cls, started: Started, model: Path, options: Options, progress: Callable[[str], None]) -> Oracle:
+        reference = Reference(started.workspace, started.reference, started.limits, options.memory_mb << 20)
+        oracle = cls(reference, started.target, Tolerance.from_options(options.rtol, options.atol), progress)
+        oracle._shipped[model] = Source(
+            started.source, started.limits.whole, is_shipped=True, is_unrun=True, programs=started.programs
+        )
+        return oracle
+
+    @property
+    def engine_notes(self) -> list[str]:
+        return list({**self.reference.workers.notes, **self.target.notes})
+
+    @cached_property
+    def rounding(self) -> float:
+        return max(self.target.traits.rounding, self.reference.workers.traits.rounding, self.model_rounding)
+
+    @cached_property
+    def blame(self) -> Tolerance:
+        """What a cut is held to."""
+        return allowance.for_any_node(self.rounding)
+
+    @cached_property
+    def hint(self) -> Tolerance:
+        """What a tensor inside the model is held to. It carries the rounding of all the nodes before it."""
+        return Tolerance(max(min(self.tolerance.rtol, DEFAULT_RTOL), self.blame.rtol), floor=self.blame.floor)
+
+    def allowance(self, case: Case, nodes: Collection[int]) -> Tolerance:
+        """What these very nodes may add: less than `blame` if they are plain float32 arithmetic on both engines."""
+        graph, exact = case.graph, set(self.target.traits.exact_ops) & set(self.reference.workers.traits.exact_ops)
+        if self.rounding or case.against or any(graph.nodes[node].op_type not in exact for node in nodes):
+            return self.blame
+        results = [case.array(name) for node in nodes for name in graph.results[node]]
+        narrow = any(is_float(result) and result.dtype.itemsize < 4 for result in results)
+        return self.blame if narrow else allowance.for_arithmetic(case, nodes)
+
+    def call(
+        self, graph: Graph, feeds: Values, outputs: Sequence[str], results: Values | None = None
+    ) -> ReferenceValues:
+        return ReferenceValues(self.reference, graph, feeds, outputs, results or {})
+
+    def case(self, graph: Graph, feeds: Values) -> Case:
+        """A model that stands alone, called once."""
+        outputs = tuple(dict.fromkeys(graph.outputs))
+        return Case(graph, outputs, (self.call(graph, feeds, outputs),))
+
+    def observe(self, case: Case, experiment: Experiment, *, tensors: bool = False) -> Observation:
+        """Remembered. With `tensors`, it is run again if its tensors have been forgotten."""
+        memory = self._memories.setdefault(case, _Memory())
+        known = memory.observations.get(experiment)
+        if known is None or (tensors and known.build is None):
+            memory.observations[experiment] = known = self._run(case, experiment)
+            if isinstance(known.build, Build):
+                size = known.build.size + sum(map(size_in_bytes, known.actual.values()))
+                self._keep_within_budget(memory, experiment, size)
+        return known
+
+    def readings(self, case: Case, experiment: Experiment, fill: int, *, anew: bool = False) -> Readings:
+        """The tensors inside an experiment's converted model. `anew` takes them again, in a new process."""
+        build, last = self._build(case, experiment), self._readings
+        if anew or last is None or (last.build, last.fill) != (build, fill):
+            if anew:
+                self.target.main.stop()
+                self.target.main.stir()
+            self._readings = last = Readings(case, build, fill, self.target.main, self.hint, self.check_time, anew)
+        return last
+
+    def effect(self, case: Case, expected: Values, actual: Values, tolerance: Tolerance) -> Observation:
+        """How the outputs move when the reference carries `actual` forward in place of `expected`."""
+        after = case.values.replay(actual, case.outputs)
+        before = case.values.replay({} if self.reference.faithful else expected, case.outputs)
+        if before is None or after is None:
+            return Observation(unknown="the reference cannot go on from the target's values")
+        return Observation(tuple(compare(name, before[name], after[name], tolerance) for name in case.outputs))
+
+    def noise_floor(self, case: Case, nodes: Nodes, outputs: Sequence[str], tolerance: Tolerance) -> Observation:
+        self.progress("measuring the noise floor")
+        return noise.floor(self.reference, self.target, case, nodes, outputs, tolerance)
+
+    @cached_property
+    def control(self) -> Observation:
+        """Whether the target runs a trivial model. If not, no failure of it says anything about the user's."""
+        return control.observe(self)
+
+    def runs_in(self, shell: Shell) -> bool:
+        """Whether a trivial model is seen to run inside such a shell."""
+        if shell.attribute not in self._shells:
+            self._shells[shell.attribute] = control.observe(self, shell).passes is YES
+        return self._shells[shell.attribute]
+
+    def switches(self, op_types: Sequence[str]) -> dict[str, Variant]:
+        return self.target.spare.switches(op_types)
+
+    def scripts(self, feeds: Values, expected: Values) -> tuple[Script | None, Script | None]:
+        """The target's part of a reproducer, and the reference's if that can run beside it."""
+        live = self.reference.workers.spec.name == "ort" and self.reference.faithful and not self.target.spec.python
+        return self.target.spare.script(feeds, expected), self.reference.workers.main.script({}, {}) if live else None
+
+    def seconds(self, case: Case, experiment: Experiment) -> float | None:
+        """What one run takes on the target, without loading."""
+        ran = self._build(case, experiment).run(self.target.main, ZEROS, experiment.tolerance)
+        return self.target.main.seconds if ran.actual else None
+
+    def start_afresh(self, file: Path) -> None:
+        """From here on, new processes, and a new conversion where that is quick."""
+        for worker in (self.target.main, self.target.spare):
+            worker.stop()
+        if self.limits.model_bytes < QUICK_BYTES:
+            self._shipped[file].programs.clear()
+
+    def check_time(self) -> None:
+        if self.stopped or time.monotonic() > self.deadline:
+            raise OutOfTime
+
+    def _run(self, case: Case, experiment: Experiment) -> Observation:
+        self.check_time()
+        try:
+            build = self._build(case, experiment)
+        except CannotCut as error:
+            return Observation(unknown=str(error))
+
+        def read() -> Observation | None:
+            if not (self.read_ahead and experiment.form is Form.SHIPPED and len(case.calls) == 1):
+                return None
+            return self.readings(case, experiment, ZEROS).of_outputs(experiment.tolerance)
+
+        fewer = BUILDS_ON.get(experiment.isolation.repeat)
+        earlier = self.observe(case, experiment.repeated(fewer), tensors=True) if fewer else None
+        repeats = Repeats(self.workspace, self.target, build, experiment.tolerance, self.check_time)
+        return repeats.observe(experiment.isolation, earlier, read)
+
+    def _build(self, case: Case, experiment: Experiment) -> Build:
+        builds = self._memories.setdefault(case, _Memory()).builds
+        if (build := builds.get(experiment.model)) is None:
+            if experiment.base:
+                build = self._builder.patched(case, experiment, self._build(case, experiment.base))
+            elif experiment.form is Form.SHIPPED:
+                assert case.file
+                build = self._builder.shipped(case, experiment, self._source(case.file, experiment))
+            else:
+                build = self._builder.cut(case, experiment)
+            builds[experiment.model] = build
+        return build
+
+    def _source(self, file: Path, experiment: Experiment) -> Source:
+        plain = self._shipped.setdefault(file, Source(file, self.limits.whole, is_shipped=True))
+        plain.size = self.limits.model_bytes
+        return replace(plain, variant=experiment.variant, programs={}, layouts={}) if experiment.variant else plain
+
+    def _keep_within_budget(self, memory: _Memory, experiment: Experiment, size: int) -> None:
+        kept = self._with_tensors
+        kept.append((memory, experiment, size))
+        while len(kept) > 64 or (
+            len(kept) > 2 and sum(item[2] for item in kept) > self.reference.budget // CACHE_SHARE
+        ):
+            memory, experiment, _ = kept.popleft()
+            memory.observations[experiment] = replace(
+                memory.observations[experiment], expected={}, actual={}, build=None
+            )

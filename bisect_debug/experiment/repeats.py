@@ -1,0 +1,167 @@
+"""How often, and in which processes, an experiment is run. Every retry in the program is here."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..arrays import Value, is_float
+from ..engines.workers.heap import FILLS, THREES, ZEROS
+from ..engines.workers.worker import Worker
+from ..engines.workers.workspace import Workers, Workspace
+from ..records import Runs
+from ..tolerance import Tolerance
+from .builds import Build
+from .experiment import Doubt, Isolation, Repeat
+from .observation import NO, YES, Observation
+
+TRIES_TO_CLEAR = 8  # a fault that shows in half of all processes slips through this many once in 250 times
+COUNTED_RUNS = 12
+SMALL = 16  # nodes of a cut that is cheap to run many times
+QUICK_RUNS, QUICK_SECONDS = 10, 0.025
+TWIN_BYTES = 256 << 20  # a larger model is not loaded twice at once
+GARBAGE = 1e20
+Read = Callable[[], Observation | None]  # the outputs of a run in which every tensor is read, if one is wanted
+
+
+@dataclass(frozen=True)
+class Repeats:
+    workspace: Workspace
+    target: Workers
+    build: Build
+    tolerance: Tolerance
+    check_time: Callable[[], None]
+
+    def observe(self, isolation: Isolation, earlier: Observation | None, read: Read) -> Observation:
+        """`earlier` is the same experiment's answer with fewer repeats, where this one builds on that."""
+        fills = sorted(FILLS, key=lambda fill: fill != isolation.fill)
+        if isolation.repeat is Repeat.CLEAN:
+            return self._clean(fills, isolation.doubt)
+        if isolation.repeat is Repeat.SIDE_BY_SIDE:
+            return merged(self._side_by_side(isolation, read))
+        if isolation.repeat is Repeat.PROBE:
+            return self._probe(fills, isolation.doubt)
+        assert earlier is not None
+        if isolation.repeat is Repeat.COUNTED:
+            return merged([earlier, *self._in_new_processes(TRIES_TO_CLEAR)])
+        return self._run(self.target.spare, fills[1]) if earlier.passes is YES else earlier
+
+    def _probe(self, fills: Sequence[int], doubt: Doubt) -> Observation:
+        """One run decides, unless there is doubt: then it is repeated until it fails, or has passed often enough."""
+        stirred = TRIES_TO_CLEAR if doubt is Doubt.BAD_ACCESS and len(self.build.nodes) <= SMALL else 0
+        for number in range(1 + stirred):
+            run = self._run(self.target.spare, fills[number % len(fills)], clean=doubt > Doubt.NONE, stir=number > 0)
+            if run.passes is not YES:
+                return run
+        for _ in range(TRIES_TO_CLEAR // 2 if doubt is Doubt.FLAKY else 0):
+            for again in self._in_new_processes(2):
+                if again.passes is not YES:
+                    return again
+        return run
+
+    def _clean(self, fills: Sequence[int], doubt: Doubt) -> Observation:
+        """An earlier probe may have left a process corrupt. Where the runs look unsteady, they are counted."""
+        runs = [self._run(self.target.spare, fill, clean=True, stir=True) for fill in fills]
+        odd = any(run.doubt > Doubt.NONE or any(map(_looks_unwritten, run.actual.values())) for run in runs)
+        if odd or doubt is Doubt.FLAKY or not runs[0].is_like(runs[1]):
+            runs += self._in_new_processes(COUNTED_RUNS - len(runs))
+        return merged(runs)
+
+    def _side_by_side(self, isolation: Isolation, read: Read) -> list[Observation]:
+        main, spare, source = self.target.main, self.target.spare, self.build.source
+        unrun, source.is_unrun = source.is_unrun, False
+        alone = not (isolation.thorough or self.build.is_quick)
+        # They may have run a fault, and be corrupt. A patch needs the readings that `main` holds.
+        for worker in () if unrun else (spare,) if self.build.is_patched or alone else (spare, main):
+            worker.renew(if_quick=isolation.doubt is Doubt.NONE)
+        if alone:
+            return [self._run(spare, isolation.fill)]
+        first = self.workspace.submit(self._several_if_quick, spare)
+        if source.size >= TWIN_BYTES:
+            first.result()
+        second = main
+        if unrun and THREES not in source.programs:
+            steady = self._is_steady(first, read)
+            if steady and first.result()[0].passes is NO:
+                return first.result()
+            second = spare if steady else main  # two processes agree already, and this one has the memory at hand
+        runs = [self.build.run(second, THREES, self.tolerance), *first.result()]
+        if not all(run.is_like(runs[0]) for run in runs):  # is it the fill, or the process? Swap them.
+            runs += [self._run(spare, THREES, clean=True), self._run(main, ZEROS, clean=True)]
+        if hung := [run for run in runs if run.failure and run.failure.kind == "timeout"]:
+            again = self._run(spare, hung[0].fill)  # alone, in case the machine was too busy for two
+            if not again.is_like(hung[0]):
+                return [Observation(unknown="the target gave no answer in time, and then did when it was asked again")]
+        return runs
+
+    def _is_steady(self, first: Future[list[Observation]], read: Read) -> bool:
+        """Whether the first run can be believed of its own conversion. Takes the readings meanwhile."""
+        as_read = read() if self.build.source.size < TWIN_BYTES else None
+        run, *_ = first.result()
+        if run.failure or run.unknown:
+            return bool(run.failure and run.failure.kind != "timeout")
+        if as_read is not None and run.is_like(as_read):
+            return True
+        # Reading can itself hide or cause a fault, so a plain run has to tell.
+        return run.passes is NO and run.is_like(self.build.run(self.target.main, ZEROS, self.tolerance))
+
+    def _several_if_quick(self, worker: Worker) -> list[Observation]:
+        """A stray write may need another layout of the heap to hit something."""
+        _ = worker.traits  # its start does not count
+        deadline = time.perf_counter() + QUICK_SECONDS * (self.build.source.is_shipped and not self.build.is_patched)
+        runs = [self.build.run(worker, ZEROS, self.tolerance)]
+        while runs[-1].passes is YES and len(runs) <= QUICK_RUNS and time.perf_counter() < deadline:
+            worker.stir()
+            runs.append(self.build.run(worker, ZEROS, self.tolerance, anew=True))
+        return runs
+
+    def _run(self, worker: Worker, fill: int, *, clean: bool = False, stir: bool = False) -> Observation:
+        self.check_time()
+        self.build.source.forget_failure(fill)
+        if clean:
+            worker.renew()
+        if stir:
+            worker.stir()
+        return self.build.run(worker, fill, self.tolerance, anew=stir)
+
+    def _in_new_processes(self, count: int) -> list[Observation]:
+        """Two at a time, one on each fill."""
+
+        def once(fill: int) -> Observation:
+            with self.target.fresh() as worker:
+                return self._run(worker, fill, stir=True)
+
+        runs: list[Observation] = []
+        while len(runs) < count:
+            runs += [future.result() for future in [self.workspace.submit(once, fill) for fill in FILLS]]
+        return runs
+
+
+def merged(runs: Sequence[Observation]) -> Observation:
+    """The earliest failure, with each output at its worst, so that no output counts as right by luck."""
+    failing = sorted((run for run in runs if run.passes is NO), key=lambda run: run.call)
+    shown = next(iter([*failing, *(run for run in runs if run.unknown)]), runs[0])
+    if all(run.is_like(shown) and not run.runs for run in runs):
+        return shown
+    if shown.differences:
+        alike = [run for run in runs if run.differences and run.call == shown.call]
+        worst = [max(alike, key=lambda run: run.differences[i].score) for i in range(len(shown.differences))]
+        differences = tuple(run.differences[i] for i, run in enumerate(worst))
+        actual = {item.name: run.actual[item.name] for item, run in zip(differences, worst, strict=True)}
+        shown = replace(
+            max(alike, key=lambda run: (run.passes is NO, run.error)), differences=differences, actual=actual
+        )
+    by_fill = {run.fill: run for run in runs}
+    follows_fill = all(run.is_like(by_fill[run.fill]) and run.doubt < Doubt.FLAKY for run in runs)
+    return replace(shown, runs=Runs(len(failing), len(runs)), follows_fill=follows_fill)
+
+
+def _looks_unwritten(actual: Value) -> bool:
+    """All zeros, NaN or absurd magnitudes: what a kernel that never wrote its result leaves."""
+    if not is_float(actual) or not actual.size:
+        return False
+    return bool(not actual.any() or not np.abs(actual.astype(np.float32)).max() < GARBAGE)

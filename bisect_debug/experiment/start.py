@@ -1,0 +1,69 @@
+"""The first moments of a run. The target converts while numpy, onnx and the rest are still being imported."""
+
+from __future__ import annotations
+
+import os
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from ..engines import registry
+from ..engines.workers import process
+from ..engines.workers.heap import THREES, ZEROS
+from ..engines.workers.limits import Limits
+from ..engines.workers.worker import Program
+from ..engines.workers.workspace import Workers, Workspace
+from ..errors import CannotCheck
+from ..options import Options
+
+
+@dataclass(frozen=True)
+class Started:
+    workspace: Workspace
+    reference: Workers
+    target: Workers
+    limits: Limits
+    source: Path  # what the target converts: the untouched file, or one that is converted already
+    programs: dict[int, Future[Program]]  # by heap fill
+
+
+def engines(options: Options, workspace: Workspace) -> tuple[Workers, Workers]:
+    """The reference and the target."""
+    libraries = [os.fspath(path) for path in options.custom_op_libraries]
+    reference = registry.parse(options.reference, "reference", "", libraries)
+    target = registry.parse(options.target, "target", options.convert_args, libraries)
+    return workspace.workers(reference), workspace.workers(target, under_test=True)
+
+
+def descriptions(options: Options, workspace: Workspace) -> list[str]:
+    """The names and versions of the reference and the target."""
+    return [workers.traits.description for workers in engines(options, workspace)]
+
+
+def start(model: Path, options: Options, workspace: Workspace, *, search: bool, may_fork: bool) -> Started:
+    """`may_fork` is for the command line."""
+    reference, target = engines(options, workspace)
+    if options.fix and (options.against or target.spec.converted):
+        raise CannotCheck("--fix rewrites one ONNX model, so it does not go with --against or a converted file.")
+    limits = Limits(options.timeout, os.path.getsize(model) if os.path.isfile(model) else 0, options.memory_mb << 20)
+    source, programs = Path(target.spec.converted or model), {}
+    if os.path.isfile(model):  # anything else is refused in a moment, and a pipe would block the converter
+        workers = {ZEROS: target.spare, THREES: target.main}
+        target.spare.start()
+        if may_fork:
+            process.fork_blanks(1)
+        reference.main.start()
+        target.main.start()
+        # Someone who brings inputs to a search expects a fault, and to find one the first conversion is enough.
+        expects_fault = search and options.sources and not (options.all_faults or options.fix)
+        for fill in (ZEROS,) if expects_fault else workers:
+            programs[fill] = workspace.submit(
+                partial(workers[fill].convert, source, limits.whole, fill=fill, whole=True)
+            )
+    return Started(workspace, reference, target, limits, source, programs)
+
+
+def fork_for_second_opinion() -> None:
+    """Once onnx is imported, which is most of what that worker needs."""
+    process.fork_blanks(1)

@@ -1,0 +1,1 @@
+"""From a fault to what a person reads about it."""

@@ -1,0 +1,1 @@
+"""One run: validate, start, verdict, diagnose, write."""

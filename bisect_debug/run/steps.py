@@ -1,0 +1,106 @@
+"""One run, from a started conversion to a finished report: the verdict, the diagnosis, and the files asked for."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import replace
+from pathlib import Path
+
+from ..arrays import type_text
+from ..diagnose.fault import Fault
+from ..diagnose.loop import diagnose
+from ..diagnose.remainder import Remainder
+from ..errors import CannotCheck
+from ..experiment.observation import NO
+from ..experiment.oracle import Oracle
+from ..experiment.start import Started
+from ..explain import cures, describe, opinion
+from ..graph.cut import CannotCut
+from ..options import Options
+from ..records import InputUsed, Opinion, Report
+from ..verdict.against import Broken, Missing
+from ..verdict.comparison import Comparison
+from ..verdict.model import Model
+from .write import write_files
+
+
+def run(path: Path, options: Options, search: bool, started: Started, progress: Callable[[str], None]) -> Report:
+    oracle = Oracle.of(started, path, options, progress)
+    oracle.read_ahead = search or options.wants_layers
+    try:
+        model = Model(oracle, path, options)
+        comparison = model.compare()
+    except Broken as broken:
+        report = _with_missing(_blank(oracle, path, options), [broken.missing], search)
+        return write_files(replace(report, complete=None), oracle, options, None, [])
+    except CannotCut as error:
+        raise CannotCheck(f"The engines cannot be compared: {error}.") from None
+    report, faults = _verdict(_blank(oracle, path, options), comparison), list[Fault]()
+    oracle.deadline = time.monotonic() + (options.max_time or math.inf)
+    if report.verdict == "diverged" and search:
+        report, faults = _diagnosed(report, model, comparison)
+    report = _with_missing(report, model.missing, search)
+    report = replace(report, notes=(*oracle.engine_notes, *report.notes))
+    return write_files(report, oracle, options, (model, comparison), faults)
+
+
+def _blank(oracle: Oracle, path: Path, options: Options) -> Report:
+    reference, target = describe.engine(oracle.reference.workers, options.against), describe.engine(oracle.target)
+    return Report("match", str(path), reference, target)
+
+
+def _verdict(report: Report, comparison: Comparison) -> Report:
+    seen, sample = comparison.asked, comparison.sample
+    return replace(
+        report,
+        verdict="diverged" if seen.passes is NO else "match",
+        inputs=tuple(InputUsed(name, type_text(value), sample.origins[name]) for name, value in sample.values.items()),
+        tensors=seen.differences,
+        failure=seen.failure,
+        runs=comparison.runs,
+        notes=comparison.notes,
+    )
+
+
+def _diagnosed(report: Report, model: Model, comparison: Comparison) -> tuple[Report, list[Fault]]:
+    oracle, options = model.oracle, model.options
+    oracle.reference.evaluator.main.start()
+    opinions: dict[object, Future[Opinion | None]] = {}
+
+    def found(fault: Fault) -> None:
+        opinions[fault.observation] = oracle.workspace.submit(opinion.second_opinion, oracle, fault)
+
+    rest = Remainder.whole(comparison.case, comparison.experiment, comparison.whole)
+    diagnosis = diagnose(rest, oracle, options.all_faults or bool(options.fix), found)
+    oracle.deadline, deadline = math.inf, oracle.deadline  # what was found is described, however late
+    findings, tried = [], set[str]()
+    for fault in diagnosis.faults:
+        asked = None if oracle.stopped else opinions.get(fault.observation)
+        finding = describe.finding(fault, asked.result() if asked else None, details=not oracle.stopped)
+        if finding.cause not in tried and not oracle.stopped:
+            tried.add(finding.cause)
+            finding = replace(
+                finding, switch=cures.switch(oracle, fault, comparison, model.path, thorough=bool(options.fix))
+            )
+        findings.append(finding)
+    oracle.deadline = deadline
+    report = replace(
+        report,
+        findings=tuple(findings),
+        complete=diagnosis.complete,
+        unchecked=tuple(diagnosis.unchecked),
+        notes=(*report.notes, *diagnosis.notes),
+        probes=tuple(oracle.probes),
+    )
+    return report, diagnosis.faults
+
+
+def _with_missing(report: Report, missing: list[Missing], search: bool) -> Report:
+    if not missing:
+        return report
+    findings = (*report.findings, *(map(describe.missing, missing) if search else ()))
+    tensors = (*report.tensors, *(item.difference for item in missing))
+    return replace(report, verdict="diverged", tensors=tensors, findings=findings)

@@ -1,0 +1,24 @@
+"""What the verdict rests on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..experiment.case import Case
+from ..experiment.experiment import Experiment
+from ..experiment.observation import Observation
+from ..inputs.samples import Sample
+from ..records import Runs
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Of the first sample that failed, or else of the first."""
+
+    case: Case
+    experiment: Experiment
+    whole: Observation  # of the model's outputs
+    asked: Observation  # the same, unless the user named other tensors
+    sample: Sample
+    runs: Runs | None = None
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,159 @@
+"""A model file with all that is needed to compare it on any samples."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..arrays import Values
+from ..errors import CannotCheck
+from ..experiment.case import Case
+from ..experiment.experiment import Experiment, Form, Isolation, Repeat
+from ..experiment.observation import NO, YES
+from ..experiment.oracle import Oracle
+from ..graph import external, randomness, walk
+from ..graph.index import Graph, NotMade
+from ..graph.load import load, require_own_data
+from ..inputs.choose import Chooser, Rejected, weak_outputs
+from ..inputs.samples import Sample, read_samples
+from ..options import Options
+from ..records import Runs
+from . import against, named
+from .calls import observe_in_order, require_control
+from .comparison import Comparison
+from .reference import ReferenceModel
+
+Answered = tuple[Sample, Values]  # a whole sample, and the reference's outputs on it
+
+
+class Model:
+    def __init__(self, oracle: Oracle, path: Path, options: Options) -> None:
+        self.oracle, self.path, self.options = oracle, path, options
+        written = [*(file for file, _ in options.output_files), *([Path(f"{options.fix}.data")] if options.fix else [])]
+        other_path = Path(options.against) if options.against else None
+        self.other = other = load(other_path, written) if other_path else None
+        try:
+            self.graph = graph = load(path, written)
+        except NotMade as error:
+            if other and error.tensor in other.producer:
+                raise against.Broken(against.Missing.of(error.tensor, other, (error.reader, error.op_type))) from None
+            raise
+        data_bytes = sum(span.length for _, span in external.spans(graph.model))
+        if options.fix and data_bytes:
+            require_own_data(Path(options.fix))
+        oracle.limits.nodes = sum(1 for _ in walk.all_nodes(graph.nodes))
+        oracle.limits.model_bytes = path.stat().st_size + data_bytes
+        self.missing = against.require_same_interface(graph, other, options) if other else []
+        if other:
+            oracle.model_rounding = abs(against.rounding(graph) - against.rounding(other))
+            named.require_known(other, options.names, str(other_path))
+        named.require_known(graph, options.names, path.name)
+        self.chooser = Chooser(graph, options)
+        self.samples = read_samples(options.sources, self.chooser.slots)
+        self.random = randomness.random_nodes(other or graph)
+        self.drawn = randomness.draws(other or graph) if self.random else []
+        if other and set(self.drawn) != set(randomness.draws(graph)):
+            raise CannotCheck("The two models name their random tensors differently, so they cannot be frozen alike.")
+        if self.random and oracle.target.spec.converted:
+            raise CannotCheck("The model has random ops, which cannot be frozen in a converted file. Leave out model=.")
+        self.reference = ReferenceModel(oracle.reference, other or graph, other_path or path, self.drawn)
+        known = self.reference.graph.producer.keys() | self.reference.outputs
+        self.outputs = tuple(name for name in dict.fromkeys(graph.outputs) if name in known)
+
+    def compare(self) -> Comparison:
+        """On the user's samples, or on generated ones, once for each trial."""
+        first, failed, wrong, total = None, None, 0, 0
+        for trial in range(self.options.trials):
+            if trial:
+                self.oracle.start_afresh(self.path)
+            samples = [self.completed(given, trial) for given in self.samples]
+            comparison = self.compare_on(samples)
+            self.oracle.read_ahead, first = False, first or comparison
+            failed = failed or (comparison if comparison.asked.passes is NO else None)
+            wrong += comparison.runs.wrong if len(samples) > 1 and comparison.runs else comparison.asked.passes is NO
+            total += len(samples)
+        assert first
+        return replace(failed or first, runs=Runs(wrong, total)) if total > 1 else first
+
+    def completed(self, given: Sample, trial: int) -> Answered:
+        self.oracle.progress("running the reference")
+        try:
+            return self.chooser.complete(given, trial, self.reference.run)
+        except Rejected as rejection:
+            raise self.reference.refusal(given.values, rejection) from None
+
+    def compare_on(self, samples: Sequence[Answered]) -> Comparison:
+        oracle, notes = self.oracle, list[str]()
+        case = self._untouched(samples)
+        if oracle.read_ahead and not self.random:
+            oracle.workspace.submit(case.calls[0].prefetch)
+        oracle.progress(f"converting and running on {oracle.target.traits.description}")
+        if self.random:  # the untouched model has to run, but only the frozen one has values that can be compared
+            oracle.read_ahead, first = False, replace(case, calls=case.calls[:1])
+            if not oracle.observe(first, self._question(first)).failure:
+                case = self.frozen([{**sample.values, **self._draws(results)} for sample, results in samples])
+                kinds = ", ".join(sorted({node.op_type for node in self.random}))
+                notes.append(
+                    f"{len(self.random)} random nodes ({kinds}) were frozen to the same values on both engines. "
+                    "The target's own random numbers were not checked."
+                )
+            else:
+                case = first
+        if self.options.names and len(case.calls) > 1:  # each named tensor takes a run of its own for each sample
+            each = [self.compare_on([sample]) for sample in samples]
+            wrong = [item for item in each if item.asked.passes is NO]
+            return replace((wrong or each)[0], runs=Runs(len(wrong), len(each)))
+        case, experiment, whole, every = observe_in_order(oracle, case, self._question)
+        sample = samples[every.call][0]
+        asked = (
+            named.observe(oracle, case, experiment, whole, self.options.names, notes) if self.options.names else whole
+        )
+        if asked.unknown:
+            raise CannotCheck(f"The engines cannot be compared: {asked.unknown}.")
+        require_control(oracle, asked)
+        if whole.runs:
+            notes.append(
+                "The target's result follows what lay in new memory, so it reads memory that it never wrote."
+                if whole.follows_fill
+                else "The target gives different results from one process to the next."
+            )
+        if len(case.calls) > 1:
+            notes.append(f"It fails only after {len(case.calls) - 1} of the earlier calls to the same loaded model.")
+        if asked.passes is YES and (weak := weak_outputs(asked.expected)):
+            notes.append(
+                f"On these inputs {', '.join(map(repr, weak[:3]))} is constant, empty or saturated, so a match there "
+                "means little. Give real inputs with --inputs."
+            )
+        runs = Runs(every.wrong_calls, len(samples)) if len(samples) > 1 else asked.runs
+        return Comparison(case, experiment, whole, asked, sample, runs, (*sample.notes, *notes))
+
+    def frozen(self, calls: Sequence[Values]) -> Case:
+        """`calls` include the values that random ops are frozen to."""
+        graph, other, outputs = self.graph, self.other, self.outputs
+        if self.random:
+            outputs = tuple(dict.fromkeys([*outputs, *randomness.cut_off(graph)]))
+            other = other and randomness.frozen(other, calls[0], self.options.seed)
+            graph = randomness.frozen(graph, calls[0], self.options.seed)
+        return self._case(graph, other, outputs, [(feeds, {}) for feeds in calls])
+
+    def _untouched(self, samples: Sequence[Answered]) -> Case:
+        calls = [(sample.values, results) for sample, results in samples]
+        return replace(self._case(self.graph, self.other, self.outputs, calls), file=self.path)
+
+    def _case(
+        self, graph: Graph, other: Graph | None, outputs: Sequence[str], calls: Sequence[tuple[Values, Values]]
+    ) -> Case:
+        names = tuple(dict.fromkeys([*outputs, *self.options.names]))
+        return Case(
+            graph, names, tuple(self.oracle.call(other or graph, feeds, names, results) for feeds, results in calls)
+        )
+
+    def _question(self, case: Case) -> Experiment:
+        form = Form.SHIPPED if case.file else Form.SHIELDED
+        outputs = tuple(name for name in case.outputs if name in self.outputs or name not in self.options.names)
+        nodes = case.nodes if outputs == case.outputs else frozenset(case.graph.upstream(outputs))
+        return Experiment(nodes, self.oracle.tolerance, form, outputs, isolation=Isolation(Repeat.SIDE_BY_SIDE))
+
+    def _draws(self, results: Values) -> Values:
+        return {name + randomness.DRAWN: results[name] for name in self.drawn}

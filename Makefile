@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-real bench bench-nodes bench-exports clean
+.PHONY: demo test test-real test-oldest bench bench-nodes bench-exports clean
 
 # The tool exits 1 when it finds a fault, which is what the demo is for.
 demo: $(VENV)/.base
@@ -20,6 +20,10 @@ test: $(VENV)/.test
 test-real: $(VENV)/.extras
 	$(BIN)/pytest -q -n 2 -m real
 
+# The lowest version of each dependency that setup.cfg allows, on Python 3.10 where that is installed.
+test-oldest: $(VENV)-oldest/.done
+	$(VENV)-oldest/bin/pytest -q tests/test_smoke.py
+
 # make bench ARGS="speed --mnn-script path/to/testMNNFromOnnx.py"
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -34,7 +38,7 @@ bench-exports: $(VENV)/.base
 	$(BIN)/python -m bisect_debug triage build/exports --all; test $$? -le 1
 
 clean:
-	rm -rf build $(VENV) $(VENV)-torch *.egg-info
+	rm -rf build $(VENV) $(VENV)-torch $(VENV)-oldest *.egg-info
 
 $(VENV)/.base: setup.cfg
 	$(PYTHON) -m venv $(VENV)
@@ -47,4 +51,10 @@ $(VENV)/.test $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
 
 $(VENV)/.extras: $(VENV)/.test
 	$(PIP) --editable '.[openvino,opencv,dask]'
+	touch $@
+
+$(VENV)-oldest/.done: setup.cfg
+	PYENV_VERSION=3.10 python3.10 -m venv $(@D) || $(PYTHON) -m venv $(@D)
+	sed -n 's/^    \([A-Za-z0-9_]*\)>=\([0-9.]*\).*/\1==\2/p' setup.cfg >$(@D)/lowest.txt
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -c $(@D)/lowest.txt --editable . hypothesis pytest
 	touch $@

@@ -1,6 +1,8 @@
+import contextlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -11,6 +13,9 @@ import pytest
 from hypothesis import settings
 
 import fixtures
+from bisect_debug import Options
+from bisect_debug.engines.workers.workspace import Workspace
+from bisect_debug.run import frame
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -29,15 +34,16 @@ class Done:
 
 @pytest.fixture(scope="session", autouse=True)
 def plugins(tmp_path_factory):
-    """Installs the saboteur, and the engine that the docs show, as a third party would."""
+    """Installs the engines in tests/plugins, and the one that the docs show, as a third party would."""
     folder = tmp_path_factory.mktemp("plugins")
     example = re.search(r"```python\n(# my_engine.py.*?)```", (ROOT / "docs/engines.md").read_text(), re.DOTALL)
     (folder / "my_engine.py").write_text(example[1])
-    (folder / "saboteur.py").write_text((ROOT / "tests/plugins/saboteur.py").read_text())
+    shutil.copytree(ROOT / "tests/plugins", folder, dirs_exist_ok=True)
     (info := folder / "plugins-1.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: plugins\nVersion: 1\n")
     (info / "entry_points.txt").write_text(
         "[bisect_debug.engines]\nsaboteur = saboteur:Saboteur\nmine = my_engine:MyEngine\n"
+        "simulated = simulated:Simulated\n"
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
@@ -77,6 +83,15 @@ def saved(tmp_path):
     return save
 
 
+@pytest.fixture
+def native(tmp_path):
+    """The wheel's converter behind MNNConvert's command line."""
+    path = tmp_path / "MNNConvert"
+    path.write_text(f"#!{sys.executable}\nimport sys, _tools\n_tools.mnnconvert(sys.argv)\n")
+    path.chmod(0o755)
+    return path
+
+
 def blamed(report):
     assert report.verdict == "diverged", report
     return [set(finding.nodes) for finding in report.findings]
@@ -90,3 +105,21 @@ def renamed(model, names):
     for node in graph.node:
         node.input[:], node.output[:] = ([names.get(name, name) for name in side] for side in (node.input, node.output))
     return model
+
+
+@pytest.fixture(scope="module")
+def simulate(tmp_path_factory):
+    """Searches a model on the simulated engine. The workers last for a module, as they do in triage."""
+    path = tmp_path_factory.mktemp("simulated") / "script.json"
+    with contextlib.closing(Workspace()) as workspace:
+
+        def run(model, script, readable="yes", **options):
+            path.write_text(json.dumps(script))
+            model = fixtures.parse(model) if isinstance(model, str) else model
+            try:
+                target = f"simulated:script={path},readable={readable}"
+                return frame.run(model, Options(target=target, **options), search=True, workspace=workspace)
+            finally:
+                workspace.tidy(retire=False)
+
+        yield run

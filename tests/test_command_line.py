@@ -16,6 +16,7 @@ import pytest
 
 import fixtures
 from bisect_debug import check, debug, read_report
+from bisect_debug.cli import progress
 
 from .conftest import ROOT, command, renamed
 
@@ -74,6 +75,13 @@ def test_a_terminal_gets_colour_and_progress(saved):
             shown += chunk
     assert process.wait() == 1
     assert b"\x1b[1;31mTESTERROR" in shown and b"\x1b[?25l" in shown
+
+
+def test_a_pipe_gets_progress_now_and_then(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "PIPED_SECONDS", 0.01)
+    with progress.status_line() as update:
+        update("bisecting \x1b[2J")
+        wait_until(lambda: " s] bisecting \\x1b" in capsys.readouterr().err)
 
 
 def test_help_imports_no_engine():
@@ -164,6 +172,14 @@ def started(tmp_path, *words):
     return process, scratch
 
 
+def has_ended(process):
+    """An orphan stays a zombie until the system collects it."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 60
     while not condition():
@@ -179,9 +195,10 @@ def test_a_stopped_search_reports_its_interval_and_leaves_nothing(saved, tmp_pat
     process.send_signal(number)
     out, err = process.communicate()
     (finding,) = json.loads((tmp_path / "report.json").read_text())["findings"]
-    assert process.returncode == 1 and "interrupted" in out and not err
+    assert process.returncode == 1 and "interrupted" in out and "error" not in err.lower()
     assert "bad" in finding["nodes"] and not finding["proven"]
-    assert not any(worker.is_running() for worker in workers) and not list(scratch.iterdir())
+    assert not list(scratch.iterdir())
+    wait_until(lambda: all(map(has_ended, workers)))
 
 
 def test_a_killed_worker_is_no_fault_of_the_model(saved, tmp_path):

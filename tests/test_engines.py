@@ -1,8 +1,7 @@
 """One conformance suite for every engine, and the ways of pairing them."""
 
 import contextlib
-import subprocess
-import sys
+import platform
 import venv
 
 import numpy as np
@@ -16,6 +15,7 @@ from bisect_debug.engines.workers.limits import routine
 from bisect_debug.engines.workers.workspace import Workspace
 
 from .conftest import blamed
+from .test_mnn import LAYERS
 
 ENGINES = [
     "mnn",
@@ -27,29 +27,20 @@ ENGINES = [
 ]
 
 
-@pytest.fixture
-def native(tmp_path):
-    """The wheel's converter behind MNNConvert's command line."""
-    path = tmp_path / "MNNConvert"
-    path.write_text(f"#!{sys.executable}\nimport sys, _tools\n_tools.mnnconvert(sys.argv)\n")
-    path.chmod(0o755)
-    return path
-
-
 @pytest.fixture(params=ENGINES)
 def engine(request, native):
     return f"mnn:converter={native}" if request.param == "native" else request.param
 
 
 @pytest.fixture
-def run(engine, saved):
+def worker(engine):
     with contextlib.closing(Workspace()) as workspace:
-        worker = workspace.workers(registry.parse(engine, "target"), under_test=True).main
+        yield workspace.workers(registry.parse(engine, "target"), under_test=True).main
 
-        def run(text, feeds, outputs):
-            return worker.run(worker.convert(saved(text), routine), feeds, outputs, routine)
 
-        yield run
+@pytest.fixture
+def run(worker, saved):
+    return lambda text, feeds, outputs: worker.run(worker.convert(saved(text), routine), feeds, outputs, routine)
 
 
 def test_feeds_and_outputs_go_by_name_in_onnx_layout(run):
@@ -87,58 +78,48 @@ def test_it_serves_as_the_reference(engine):
     assert blamed(debug(fixtures.load("default_epsilon").model, reference=engine, target=other)) == [{"norm"}]
 
 
-def test_a_converter_in_the_working_folder_is_used_and_its_crashes_located(cli, saved, native):
-    done = cli(saved("pool_without_strides"), "DEBUG")
-    assert str(native) in done.report["target"]
-    assert (done.report["findings"][0]["nodes"], done.report["failure"]["signal"]) == (["pool"], "SIGFPE")
-    assert cli(saved("matmul_rank"), "DEBUG").report["findings"][0]["kind"] == "shape"
-
-
 def test_an_environment_without_the_engine_is_named(tmp_path):
     venv.create(tmp_path / "bare")
     error = check(fixtures.load("conv_bias").model, target=f"mnn:python={tmp_path}/bare/bin/python").error
     assert "cannot be imported" in error and str(tmp_path) in error
 
 
-def converted(native, model, *flags):
-    program = model.with_suffix(".mnn")
-    subprocess.run(
-        [native, "-f", "ONNX", "--modelFile", model, "--MNNModel", program, *flags],
-        cwd=model.parent,
-        capture_output=True,
-    )
-    return f"mnn:model={program}"
+STEPS = "g (float[2,4] x) => (float[2,4] y) { a = Sin (x)  b = Sub (a, x)  y = Tanh (b) }"
+X = np.arange(8, dtype=np.float32).reshape(2, 4) / 4
 
 
-LAYERS = """g (float[1,4,6,6] x, float[4,4,1,1] w_a, float[4,4,1,1] w_b) => (float[1,4,6,6] y) {
-    [one] a = Conv (x, w_a)  b = Sin (a)  [two] c = Conv (b, w_b)  y = Sin (c) }"""
+def test_a_loaded_model_can_be_called_again(worker, saved):
+    program = worker.convert(saved(STEPS), routine)
+    for x in (X, -X, X):
+        result = worker.run(program, {"x": x}, ["y"], routine, keep=True)["y"]
+        np.testing.assert_allclose(result, np.tanh(np.sin(x) - x), atol=1e-4)
 
 
-def edited(model):
-    model.graph.initializer[1].raw_data = model.graph.initializer[0].raw_data
-    return model
+def test_what_an_engine_says_of_its_tensors_is_true(worker, saved):
+    program = worker.convert(saved(STEPS), routine)
+    names = worker.tensors(program)
+    assert names is not None or not worker.traits.patchable
+    if names is not None:
+        assert {"a", "b"} <= names
+        np.testing.assert_allclose(worker.run(program, {"x": X}, ["a"], routine)["a"], np.sin(X), atol=1e-5)
+    if worker.traits.patchable:
+        np.testing.assert_allclose(worker.run(program, {"b": X}, ["y"], routine)["y"], np.tanh(X), atol=1e-4)
+    if worker.traits.faithful:
+        whole = worker.run(program, {"x": X}, ["y"], routine)["y"]
+        exposed = worker.convert(saved(STEPS.replace("y)", "y, float[2,4] b)", 1), "exposed.onnx"), routine)
+        np.testing.assert_array_equal(worker.run(exposed, {"x": X}, ["y", "b"], routine)["y"], whole)
 
 
-def test_a_converted_file_is_checked_against_its_source(saved, native):
-    source = saved(LAYERS)
-    assert check(source, target=converted(native, source)).verdict == "match"
-    stale = converted(native, saved(edited(fixtures.parse(LAYERS)), "stale.onnx"))
-    report = debug(source, target=stale)
-    assert blamed(report) == [{"two"}] and report.findings[0].proven
+@pytest.mark.skipif(platform.machine() == "aarch64", reason="it may act there")
+def test_low_precision_that_would_do_nothing_is_refused():
+    assert "would run in float32" in check(fixtures.parse(STEPS), target="ort:precision=low").error
 
 
-def test_a_converted_file_without_its_weights_is_refused(saved, native, tmp_path):
-    source = saved(LAYERS)
-    target = converted(native, source, "--saveExternalData")
-    assert check(source, target=target).verdict == "match"
-    (tmp_path / "model.mnn.weight").unlink()
-    assert "missing or short" in check(source, target=target).error
-
-
-def test_against_names_the_nodes_in_both_models(saved):
-    before = saved(
-        LAYERS.replace("[two] c = Conv (b, w_b)", "[two] t = Conv (b, w_b)  [copy] c = Identity (t)"), "before.onnx"
-    )
-    assert check(fixtures.parse(LAYERS), against=before, target="ort").verdict == "match"
-    (finding,) = debug(edited(fixtures.parse(LAYERS)), against=before, target="ort").findings
-    assert (finding.nodes, finding.reference_nodes) == (("two",), ("two", "copy"))
+@pytest.mark.real
+def test_openvino_runs_in_the_precision_that_is_asked_or_not_at_all():
+    model = fixtures.parse("""g (float[16,256] x, float[256,64] w_m) => (float[16,64] y)
+        <float scale = {0.01}, uint8 zero = {128}> {
+        q = QuantizeLinear (w_m, scale, zero)  m = DequantizeLinear (q, scale, zero)  y = MatMul (x, m) }""")
+    assert check(model, target="openvino", rtol=1e-5).verdict == "match"
+    half = check(fixtures.parse(LAYERS), target="openvino:precision=f16", rtol=2e-3)  # bfloat16 is further off
+    assert half.verdict == "match" or "has no f16" in half.error

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import fixtures
-from bisect_debug import check, debug
+from bisect_debug import Options, check, debug
+from bisect_debug.run import frame
 
 from .conftest import blamed
 
@@ -37,6 +38,19 @@ def test_a_search_that_runs_out_of_time_reports_its_interval_as_unproven():
     report = debug(fixtures.parse(CHAIN), target="saboteur:does=hang", timeout=1, max_time=0.5)
     (finding,) = report.findings
     assert "bad" in finding.nodes and not finding.proven and "ran out of time" in finding.proof[0]
+
+
+def test_a_stopped_search_reports_the_narrowest_set_so_far():
+    steps = "  ".join(f"[t{i + 1}] t{i + 1} = {'Atan' if i == 40 else 'Sin'} (t{i})" for i in range(64))
+    model = fixtures.parse(f"g (float[4] t0) => (float[4] t64) {{ {steps} }}")
+
+    def interrupt(text):
+        if text.startswith("trying a cut"):
+            raise KeyboardInterrupt
+
+    report = frame.run(model, Options(target="saboteur:does=die"), search=True, progress=interrupt)
+    (finding,) = report.findings
+    assert "t41" in finding.nodes and len(finding.nodes) < 8 and not finding.proven and report.unchecked
 
 
 def test_a_fault_nested_in_a_scan_and_an_if():

@@ -43,3 +43,26 @@ def test_a_built_wheel_runs_from_any_folder(tmp_path, saved):
     call = [sys.executable, "-m", "bisect_debug", saved("conv_bias"), "DEBUG", "--repro", "out", "--html", "page.html"]
     done = subprocess.run(call, cwd=tmp_path / "site", env={}, capture_output=True, text=True)
     assert done.returncode == 1 and "fails in a new process" in done.stdout, done.stderr
+
+
+def test_only_experiments_call_an_engine_and_the_verdict_needs_no_diagnosis():
+    edges = {edge for path in (ROOT / "bisect_debug").rglob("*.py") for edge in imports(path)}
+    used = {user: {used for other, used in edges if other == user} for user in ("diagnose", "verdict")}
+    assert used["diagnose"].isdisjoint({"engines", "files"}) and "diagnose" not in used["verdict"]
+    for path in (ROOT / "bisect_debug/diagnose").glob("*.py"):
+        nodes = list(ast.walk(ast.parse(path.read_text())))
+        modules = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+        attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        assert modules <= {"itertools", "math", "numpy"} and attributes.isdisjoint({"main", "spare", "workspace"}), path
+
+
+def test_no_code_outside_its_folder_knows_mnn():
+    """Texts for people may name it. The registry lists it, it is the default target, and its test folder an input."""
+    knowing = set()
+    for path in (ROOT / "bisect_debug").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            words = [getattr(node, field, None) for field in ("id", "attr", "name", "module", "value")]
+            if any(isinstance(word, str) and " " not in word and "mnn" in word.lower() for word in words):
+                knowing.add(path.relative_to(ROOT / "bisect_debug").as_posix())
+    outside = {name for name in knowing if not name.startswith("engines/mnn/")}
+    assert outside == {"engines/registry.py", "options.py", "inputs/formats.py", "inputs/samples.py"}

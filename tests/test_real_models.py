@@ -42,7 +42,7 @@ def fetched(tmp_path_factory):
             for wheel in list(folder.glob("*.whl")):
                 zipfile.ZipFile(wheel).extractall(folder)
             subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "old"], check=True)
-            pip("--python", folder / "old/bin/python", "install", "MNN==3.2.0")
+            pip("--python", folder / "old/bin/python", "install", "MNN==3.2.0", "numpy==1.26.1")
     return lambda pattern: next(folder.rglob(pattern))
 
 
@@ -121,6 +121,13 @@ def test_two_versions_of_mnn(fetched):
     report = debug(downloaded("minilm"), reference=old)
     assert report.verdict == "match" and report.reference.startswith("MNN 3.2.0")
     assert blamed(debug(fixtures.load("matmul_column").model, target=old)) == [{"product", "add"}]
+
+
+def test_an_old_numpy_and_a_cure_that_an_old_mnn_lacks_lose_no_finding(fetched, tmp_path):
+    old = f"mnn:python={fetched('old') / 'bin/python'}"
+    assert debug(fixtures.load("healthy_decoys").model, target=old).verdict == "match"
+    report = debug(fixtures.load("conv_bias").model, target=old, fix=tmp_path / "fixed.onnx")
+    assert blamed(report) == [{"conv", "add"}] and report.repair.written
 
 
 def test_a_one_node_edit_of_minilm():

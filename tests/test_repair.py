@@ -4,6 +4,8 @@ import pytest
 
 import fixtures
 from bisect_debug import check, debug
+from bisect_debug.repair import rewrites
+from bisect_debug.repair.site import Rewrite
 
 from .test_hard_cases import FUNCTION, GELU
 
@@ -74,3 +76,9 @@ def test_a_repaired_nan_check_still_finds_nan_on_the_target(tmp_path):
 def test_repairs_beyond_one_node(tmp_path, text, options, change):
     repair = debug(fixtures.parse(text), fix=tmp_path / "fixed.onnx", **options).repair
     assert repair.written and change in repair.changes[0], repair
+
+
+def test_a_rewrite_that_raises_loses_no_finding(tmp_path, monkeypatch):
+    monkeypatch.setattr(rewrites, "SPELLINGS", [Rewrite(lambda site: 1 / 0, (), "divided by zero")])
+    report = debug(fixtures.load("prelu_last_axis").model, fix=tmp_path / "fixed.onnx")
+    assert report.findings[0].proven and report.repair.written

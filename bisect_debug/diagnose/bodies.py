@@ -23,17 +23,24 @@ from .remainder import Remainder
 
 MAX_EXECUTIONS = 2000
 MAX_IN_SHELL = 8  # what needs the shell shows at once, and these runs come on top of those without it
+FAILS_IN_SHELL = "they fail when put back inside an If or a Loop, which may or may not be a further fault"
+NOT_ALONE = "their bodies were not searched, since they were seen to fail only together with other nodes"
 Search = Callable[[Remainder], Diagnosis]
 
 
 def inside(fault: Fault, oracle: Oracle, every: bool, search: Search) -> Diagnosis:
     """The faults inside; the fault itself if it has no body, or if no part of the body fails."""
     graph = fault.case.graph
-    if len(fault.nodes) != 1 or fault.rounding or fault.case.against:
+    holders = [
+        index
+        for index in sorted(fault.nodes)
+        if fault.symptom.op_type != (node := graph.nodes[index]).op_type
+        and (walk.bodies(node) or bodies.called_function(graph, node))
+    ]
+    if not holders or fault.rounding or fault.case.against:
         return Diagnosis([fault])
-    node = graph.nodes[min(fault.nodes)]
-    if fault.symptom.op_type == node.op_type or not (walk.bodies(node) or bodies.called_function(graph, node)):
-        return Diagnosis([fault])
+    if len(fault.nodes) > 1:
+        return Diagnosis([fault], unchecked=[Unchecked(tuple(graph.labels[index] for index in holders), NOT_ALONE)])
     body = _Body(fault, oracle, every, search)
     try:
         alone = body.searched(in_shell=False)
@@ -44,12 +51,11 @@ def inside(fault: Fault, oracle: Oracle, every: bool, search: Search) -> Diagnos
         if fault.symptom == VALUE and body.builds_up():
             fault = replace(fault, rounding="precision", pattern="small errors add up over the iterations")
             return Diagnosis([fault.with_checks(check("iterations_add_up", YES))], unchecked=alone.unchecked)
-        reason = alone.unchecked[0].reason if alone.unchecked else ""
+        unchecked = alone.unchecked
     except CannotCut as error:
-        reason = str(error)
-    return Diagnosis(
-        [fault.with_checks(check("narrowed", UNKNOWN if reason else NO, reason or "it does not fail this way alone"))]
-    )
+        unchecked = [Unchecked((body.label,), str(error))]
+    reason = unchecked[0].reason if unchecked else "it does not fail this way alone"
+    return Diagnosis([fault.with_checks(check("narrowed", UNKNOWN if unchecked else NO, reason))], unchecked=unchecked)
 
 
 class _Body:
@@ -177,9 +183,6 @@ class _Body:
             replace(item, nodes=tuple(f"{self.label} > {name}" for name in item.nodes)) for item in part.unchecked
         ]
         return replace(part, faults=faults, unchecked=unchecked)
-
-
-FAILS_IN_SHELL = "they fail when put back inside an If or a Loop, which may or may not be a further fault"
 
 
 def _not_searched(rest: Remainder) -> Diagnosis:

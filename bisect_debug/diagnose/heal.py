@@ -9,14 +9,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from ..arrays import is_float
-from ..experiment.allowance import APPROXIMATION
 from ..experiment.experiment import Doubt, Experiment, Form, Isolation, Repeat
 from ..experiment.observation import YES
 from ..experiment.oracle import Oracle
 from ..experiment.readings import Readings
 from ..graph.index import reach
 from ..search.shrink import Nodes
-from ..tolerance import SAME, compare
 from .remainder import Remainder
 
 HEALING = "checking the model with the reference's values in place"
@@ -38,8 +36,8 @@ def patched(rest: Remainder, nodes: Nodes, oracle: Oracle) -> Remainder | None:
         and rest.prober(oracle).observe(removed - nodes, Form.SHIELDED, repeat=Repeat.BOTH_FILLS).passes is not YES
     ):
         return None
-    cleared = _cleared(rest, graph.entries(visible), readings)
-    left, outputs = _left(rest, removed, [name for name in graph.entries(visible) if name not in cleared])
+    # Operands that read right are run again too: reading may undo a fusion whose error this fault swallows.
+    left, outputs = _left(rest, removed, graph.entries(visible))
     fed = [name for name in graph.entries(left) if graph.producer.get(name) in removed]
     base = rest.experiment.base or rest.experiment
     for name in (*fed, *(name for name in outputs if name not in (base.outputs or case.outputs))):
@@ -49,7 +47,7 @@ def patched(rest: Remainder, nodes: Nodes, oracle: Oracle) -> Remainder | None:
     experiment = replace(
         rest.experiment, nodes=left, form=Form.PATCHED, outputs=outputs, base=base.model, isolation=_isolation(rest)
     )
-    healed = _settling(rest, removed, left, cleared).observed(experiment, oracle)
+    healed = _settling(rest, removed, left).observed(experiment, oracle)
     # Outputs that agree speak for themselves. If they differ, a name may have had another meaning.
     outputs_differ = any(not item.agrees and item.name in case.outputs for item in healed.wrong.differences)
     took_effect = outputs_differ and not healed.observation.is_like(rest.observation)
@@ -84,17 +82,17 @@ def _converted(rest: Remainder, blamed: Nodes, removed: Nodes, oracle: Oracle, d
     flaky = Doubt.FLAKY in (doubt, rest.observation.doubt) or rest.experiment.isolation.doubt is Doubt.FLAKY
     isolation = Isolation(Repeat.COUNTED, Doubt.FLAKY) if flaky else replace(_isolation(rest), doubt=doubt)
     experiment = Experiment(left, rest.experiment.tolerance, Form.SHIELDED, outputs, isolation=isolation)
-    return replace(_settling(rest, checked, left, ()), reasons=reasons).observed(experiment, oracle)
+    return replace(_settling(rest, checked, left), reasons=reasons).observed(experiment, oracle)
 
 
 def _isolation(rest: Remainder) -> Isolation:
     return Isolation(Repeat.SIDE_BY_SIDE, fill=rest.fill, thorough=rest.is_thorough)
 
 
-def _settling(rest: Remainder, checked: Collection[int], left: Nodes, cleared: Iterable[str]) -> Remainder:
+def _settling(rest: Remainder, checked: Collection[int], left: Nodes) -> Remainder:
     """Nodes that lead only to operands which were seen to be right are done with."""
     parents = rest.case.graph.parents
-    right = rest.case.graph.producers([*_agreeing_operands(rest), *cleared])
+    right = rest.case.graph.producers(_agreeing_operands(rest))
     dropped = reach(right, lambda node: [parent for parent in parents[node] if parent in rest.observation.covered])
     return replace(rest, settled=rest.settled.union(checked, (dropped & rest.observation.covered) - left))
 
@@ -140,12 +138,3 @@ def _between_readings(rest: Remainder, nodes: Nodes, readings: Readings) -> Node
             return extended
         extended = readings.unit(extended | more)
     return None
-
-
-def _cleared(rest: Remainder, operands: Iterable[str], readings: Readings) -> list[str]:
-    """Those that are right in readings which hide nothing: ones that give the very outputs of the plain runs."""
-    seen = rest.observation
-    if seen.runs or not all(compare(n, value, readings.value(n), SAME).agrees for n, value in seen.actual.items()):
-        return []
-    differences = filter(None, map(readings.difference, operands))
-    return [item.name for item in differences if item.agrees and item.relative_error <= APPROXIMATION]

@@ -1,5 +1,6 @@
 """ONNX Runtime with a fault that a test chooses: real engines have no hang or coin-toss to order."""
 
+import contextlib
 import os
 import time
 from pathlib import Path
@@ -15,7 +16,14 @@ from bisect_debug.graph import walk
 class Saboteur(OnnxRuntime):
     """`op` is the op type that goes wrong. With `counter`, a folder, only every other process is affected."""
 
-    defaults: ClassVar = {**OnnxRuntime.defaults, "optimize": "none", "op": "Atan", "does": "1.5", "counter": ""}
+    defaults: ClassVar = {
+        **OnnxRuntime.defaults,
+        "optimize": "none",
+        "op": "Atan",
+        "does": "1.5",
+        "counter": "",
+        "flag": "",
+    }
 
     def __init__(self, options, printed):
         super().__init__(options, printed)
@@ -35,11 +43,19 @@ class Saboteur(OnnxRuntime):
         return super().load(spoiled, feeds, outputs)
 
     def spoiled(self, node):
-        if node.op_type != self.options["op"] or not self.affected:
+        if self.options["op"] not in (node.op_type, "*") or not self.affected:
             return [node]
         if self.options["does"] == "hang":
             Path("hanging").touch()
             time.sleep(3600)
+        if self.options["does"] == "eat":
+            hoard = [b"!" * (256 << 20) for _ in range(12)]
+            time.sleep(len(hoard) * 300)
+        if self.options["does"] == "raise":
+            raise RuntimeError("the saboteur's complaint")
+        if self.options["does"] in ("doze", "stall"):
+            self.wait()
+            return [node]
         if self.options["does"] == "die":
             print("the saboteur's last words")
             os.abort()
@@ -48,3 +64,14 @@ class Saboteur(OnnxRuntime):
         factor = onnx.numpy_helper.from_array(np.array(self.options["does"], np.float32))
         make = onnx.helper.make_node
         return [node, make("Constant", [], [f"{name}*"], value=factor), make("Mul", [f"{name}!", f"{name}*"], [name])]
+
+    def wait(self):
+        """`doze` lasts as long as the file `flag` does; `stall` is a hang that only the first run meets."""
+        flag = Path(self.options["flag"])
+        if self.options["does"] == "stall":
+            with contextlib.suppress(FileNotFoundError):
+                flag.unlink()
+                time.sleep(3600)
+        Path("dozing").touch()
+        while flag.exists():
+            time.sleep(0.01)

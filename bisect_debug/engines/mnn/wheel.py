@@ -77,7 +77,7 @@ class Mnn(Engine):
         printed = self.printed()
         if unknown := re.search(r"Not support option: (\S+)", printed):  # it would go on without
             raise CannotCheck(f"MNN's converter has no option {unknown[1]!r}. Check --convert-args.")
-        if self.plan and (complaint := re.search(r"status.message.*?=(.*)|Failed to parse compression", printed)):
+        if self.plan and (complaint := re.search(r"status.message.*?=s? ?(.*)|Failed to parse compression", printed)):
             raise compression.unreadable(self.plan.path, (complaint[1] or "it cannot be parsed").split(" in ")[0])
         if unsupported := re.search("These Op Not Support:(.*)", printed):
             raise Unsupported(re.findall(r"::(\S+)", unsupported[1]))

@@ -1,4 +1,4 @@
-"""Export four public models with both of PyTorch's exporters: `python benchmarks/export_models.py FOLDER`.
+"""Export public models with both of PyTorch's exporters: `python benchmarks/export_models.py FOLDER [NAME ...]`.
 
 Needs torch, transformers and onnxscript, none of which the project depends on.
 """
@@ -11,6 +11,8 @@ from pathlib import Path
 import torch
 import transformers
 
+SCRIPT_ONLY = ("t5_encoder", "reranker")
+
 
 class FirstOutput(torch.nn.Module):
     def __init__(self, model: torch.nn.Module, names: list[str]) -> None:
@@ -21,9 +23,11 @@ class FirstOutput(torch.nn.Module):
         return self.model(**dict(zip(self.names, inputs, strict=True)))[0]
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, only: list[str]) -> None:
     load = transformers.AutoModel.from_pretrained
     image, ids = {"pixel_values": torch.randn(2, 3, 224, 224)}, torch.randint(0, 1000, (2, 12))
+    text, text_axes = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}, {0: "batch", 1: "sequence"}
+    classifier = transformers.AutoModelForSequenceClassification.from_pretrained
     models = {
         "resnet50": (lambda: load("microsoft/resnet-50"), image, {0: "batch", 2: "height", 3: "width"}),
         "dinov2": (lambda: load("facebook/dinov2-small"), image, {0: "batch"}),
@@ -32,16 +36,19 @@ def main(folder: Path) -> None:
             {"input_features": torch.randn(2, 80, 3000)},
             {0: "batch"},
         ),
-        "distilgpt2": (
-            lambda: load("distilbert/distilgpt2", use_cache=False),
-            {"input_ids": ids, "attention_mask": torch.ones_like(ids)},
-            {0: "batch", 1: "sequence"},
+        "distilgpt2": (lambda: load("distilbert/distilgpt2", use_cache=False), text, text_axes),
+        "t5_encoder": (lambda: transformers.T5EncoderModel.from_pretrained("google-t5/t5-small"), text, text_axes),
+        "reranker": (
+            lambda: classifier("cross-encoder/ms-marco-MiniLM-L6-v2"),
+            {**text, "token_type_ids": torch.zeros_like(ids)},
+            text_axes,
         ),
     }
     folder.mkdir(parents=True, exist_ok=True)
-    for name, (make, inputs, axes) in models.items():
+    for name in only or models:
+        make, inputs, axes = models[name]
         model = FirstOutput(make(), list(inputs)).eval()
-        for exporter in ("script", "dynamo"):
+        for exporter in ("script",) if name in SCRIPT_ONLY else ("script", "dynamo"):
             dynamic = (
                 {"dynamic_shapes": (tuple(axes for _ in inputs),)}
                 if exporter == "dynamo"
@@ -59,4 +66,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -12,7 +12,17 @@ from ..search.shrink import Nodes
 from ..tolerance import compare
 from . import checks, heal, rounding, unlocated
 from .fault import Fault, check
-from .locate import AMPLIFYING_GAIN, Clues, Locator, Suspect, by_added_error, by_likeness, by_readings, by_segments
+from .locate import (
+    AMPLIFYING_GAIN,
+    Clues,
+    Locator,
+    Suspect,
+    by_added_error,
+    by_kinds,
+    by_likeness,
+    by_readings,
+    by_segments,
+)
 from .minimise import confirmed, minimise
 from .prober import Prober
 from .remainder import Remainder
@@ -35,7 +45,7 @@ def find(rest: Remainder, oracle: Oracle, earlier: Sequence[Fault]) -> Found:
     search = _Search(rest, oracle, earlier)
     if refused := by_message(rest, search.prober):
         return Found([refused], rest)
-    faults = search.first(by_likeness, by_readings, by_added_error)
+    faults = search.first(by_likeness, by_kinds, by_readings, by_added_error)
     if not faults and not rest.is_patched:  # a patched model can be read, but not cut
         if not search.survey_is_clean:
             faults = search.first(by_segments)

@@ -59,15 +59,12 @@ def cut_out(rest: Remainder, nodes: Nodes, oracle: Oracle, doubt: Doubt = Doubt.
     oracle.progress(HEALING)
     prober = rest.prober(oracle)
     removed = prober.closed(nodes & prober.within)
-    healed = _converted(rest, nodes, removed, oracle, doubt)
-    if healed.observation.unknown:
-        # A value that the target cannot be fed, such as the very integer that overflowed, is put in further down.
-        def unfeedable(node: int) -> list[int]:
-            return [c for c in prober.children(node) if prober.observe(prober.closed([c]), Form.SHIELDED).unknown]
 
-        if (more := prober.closed(reach(removed, unfeedable))) != removed:
-            return _converted(rest, nodes, more, oracle, doubt)
-    return healed
+    def unfeedable(node: int) -> list[int]:
+        return [c for c in prober.children(node) if prober.observe(prober.closed([c]), Form.SHIELDED).unknown]
+
+    # A value that the target cannot be fed, such as the very integer that overflowed, is put in further down.
+    return _converted(rest, nodes, prober.closed(reach(removed, unfeedable)), oracle, doubt)
 
 
 def _converted(rest: Remainder, blamed: Nodes, removed: Nodes, oracle: Oracle, doubt: Doubt) -> Remainder:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..experiment.allowance import ARITHMETIC
 from ..experiment.builds import laid_out
@@ -26,6 +26,7 @@ MISLEADING_READINGS = 3
 FLAKY_READINGS = 8
 OVERLAP = 6  # a segment starts this many nodes before the last one ended, or a fusion could fall between them
 AMPLIFYING_GAIN = 30
+MAX_KINDS, LIGHT = 24, 100_000  # weights of a node that converts in milliseconds
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,21 @@ def by_likeness(clues: Clues) -> Iterator[Suspect]:
             model = graph.nodes[min(fault.nodes)]
             twins = (n for n in sorted(clues.prober.within) if graph.nodes[n].op_type == model.op_type)
             yield from (Suspect(frozenset([n]), 0) for n in twins if graph.nodes[n].attribute == model.attribute)
+
+
+def by_kinds(clues: Clues) -> Iterator[Suspect]:
+    """For a crash: one light node of each kind, the rarest first. A network has a dozen, each quick to convert."""
+    graph, symptom = clues.rest.case.graph, clues.rest.symptom
+    prober = replace(clues.prober, isolation=replace(clues.prober.isolation, doubt=Doubt.NONE))
+    kinds: dict[tuple[str, ...], list[int]] = {}
+    for node in sorted(prober.within) if symptom.kind == "crash" and len(prober.within) > MAX_KINDS else ():
+        proto = graph.nodes[node]
+        kinds.setdefault((proto.op_type, *(item.name for item in proto.attribute)), []).append(node)
+    for nodes in sorted(kinds.values(), key=len)[:MAX_KINDS]:
+        node = min(nodes, key=graph.weights)
+        cuts = (prober.closed(cut) for cut in ([node], [node, *prober.parents(node), *prober.children(node)]))
+        if graph.weights(node) <= LIGHT and all(prober.observe(c, Form.SHIELDED).shows(symptom) is YES for c in cuts):
+            yield Suspect(frozenset([node]), 1)
 
 
 def by_readings(clues: Clues) -> Iterator[Suspect]:

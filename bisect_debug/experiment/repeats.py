@@ -66,8 +66,10 @@ class Repeats:
     def _clean(self, fills: Sequence[int], doubt: Doubt) -> Observation:
         """An earlier probe may have left a process corrupt. Where the runs look unsteady, they are counted."""
         runs = [self._run(self.target.spare, fill, clean=True, stir=True) for fill in fills]
-        odd = any(run.doubt > Doubt.NONE or any(map(_looks_unwritten, run.actual.values())) for run in runs)
-        if odd or doubt is Doubt.FLAKY or not runs[0].is_like(runs[1]):
+        if any(run.doubt > Doubt.NONE for run in runs):  # a bad access
+            runs += self._in_new_processes(2)
+        unwritten = any(_looks_unwritten(value) for run in runs for value in run.actual.values())
+        if unwritten or doubt is Doubt.FLAKY or not all(run.is_like(runs[0]) for run in runs):
             runs += self._in_new_processes(COUNTED_RUNS - len(runs))
         return merged(runs)
 
@@ -83,13 +85,16 @@ class Repeats:
         first = self.workspace.submit(self._several_if_quick, spare)
         if source.size >= TWIN_BYTES:
             first.result()
-        second = main
         if unrun and THREES not in source.programs:
-            steady = self._is_steady(first, read)
-            if steady and first.result()[0].passes is NO:
+            reading = self.workspace.submit(read if source.size < TWIN_BYTES else lambda: None)
+            run, *_ = first.result()
+            if run.passes is NO and self._is_steady(run, reading):
                 return first.result()
-            second = spare if steady else main  # two processes agree already, and this one has the memory at hand
-        runs = [self.build.run(second, THREES, self.tolerance), *first.result()]
+            runs = [self.build.run(spare, THREES, self.tolerance), *first.result()]  # it has the memory at hand
+            if (as_read := reading.result()) is None or not run.is_like(as_read):  # two processes have to agree
+                runs.append(self.build.run(main, ZEROS, self.tolerance))
+        else:
+            runs = [self.build.run(main, THREES, self.tolerance), *first.result()]
         if not all(run.is_like(runs[0]) for run in runs):  # is it the fill, or the process? Swap them.
             runs += [self._run(spare, THREES, clean=True), self._run(main, ZEROS, clean=True)]
         if hung := [run for run in runs if run.failure and run.failure.kind == "timeout"]:
@@ -98,16 +103,15 @@ class Repeats:
                 return [Observation(unknown="the target gave no answer in time, and then did when it was asked again")]
         return runs
 
-    def _is_steady(self, first: Future[list[Observation]], read: Read) -> bool:
-        """Whether the first run can be believed of its own conversion. Takes the readings meanwhile."""
-        as_read = read() if self.build.source.size < TWIN_BYTES else None
-        run, *_ = first.result()
-        if run.failure or run.unknown:
-            return bool(run.failure and run.failure.kind != "timeout")
-        if as_read is not None and run.is_like(as_read):
+    def _is_steady(self, failed: Observation, reading: Future[Observation | None]) -> bool:
+        """Whether a second process fails as the first did. Its readings are needed anyway, if they can be had."""
+        as_read = reading.result()
+        if failed.failure:
+            return failed.failure.kind != "timeout"
+        if as_read is not None and failed.is_like(as_read):
             return True
         # Reading can itself hide or cause a fault, so a plain run has to tell.
-        return run.passes is NO and run.is_like(self.build.run(self.target.main, ZEROS, self.tolerance))
+        return failed.is_like(self.build.run(self.target.main, ZEROS, self.tolerance))
 
     def _several_if_quick(self, worker: Worker) -> list[Observation]:
         """A stray write may need another layout of the heap to hit something."""

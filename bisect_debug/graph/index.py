@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from functools import cached_property
@@ -103,6 +104,11 @@ class Graph:
 
     def constant(self, name: str) -> Array | None:
         return constant_value(self.constants[name], self.folder) if name in self.constants else None
+
+    def weights(self, node: int) -> int:
+        """How many constant values it reads."""
+        found = (self.constants[name] for name in self.operands[node] if name in self.constants)
+        return sum(math.prod((c.attribute[0].t if isinstance(c, NodeProto) else c).dims) for c in found)
 
     def typed(self, name: str, value: Value) -> Value:
         """Another model's value of a tensor, in the type that this one gives it."""

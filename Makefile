@@ -31,11 +31,12 @@ bench: $(VENV)/.bench
 bench-nodes: $(VENV)/.base
 	$(BIN)/python -m benchmarks.node_tests
 
-bench-exports: $(VENV)/.base
+bench-exports: $(VENV)/.bench
 	$(PYTHON) -m venv $(VENV)-torch
 	$(VENV)-torch/bin/python -m pip install --quiet torch==2.13.0 transformers onnx onnxscript
 	$(VENV)-torch/bin/python benchmarks/export_models.py build/exports
 	$(BIN)/python -m bisect_debug triage build/exports --all; test $$? -le 1
+	$(BIN)/python -m benchmarks unwritten
 
 clean:
 	rm -rf build $(VENV) $(VENV)-torch $(VENV)-oldest *.egg-info

@@ -20,6 +20,7 @@ import psutil
 
 import bisect_debug
 import fixtures
+from bisect_debug.engines.workers import heap
 
 from . import measure, models, peers
 
@@ -162,22 +163,40 @@ def memory(folder: Path, _: argparse.Namespace) -> Iterator[str]:
     yield watched(f"{count * 64 >> 10} GB of activations", case)
 
 
-def kokoro(folder: Path, _: argparse.Namespace) -> Iterator[str]:
+def kokoro(folder: Path, arguments: argparse.Namespace) -> Iterator[str]:
     style = np.random.default_rng(0).standard_normal((1, 256), "f") / 10
     feeds = {"input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 0]]), "style": style, "speed": np.ones(1, "f")}
-    report = bisect_debug.debug(models.downloaded("kokoro"), inputs=feeds, all_faults=True)
-    yield from (f"kokoro: {item.kind} {item.nodes} {item.runs or ''}" for item in report.findings)
-    yield f"kokoro: {report.seconds:.0f} s"
+    for _ in range(arguments.runs):
+        report = bisect_debug.debug(models.downloaded("kokoro"), inputs=feeds, all_faults=True)
+        yield from (f"kokoro: {item.kind} {item.nodes} {item.runs or ''}" for item in report.findings)
+        yield f"kokoro: {report.seconds:.0f} s, complete: {report.complete}"
+
+
+def unwritten(folder: Path, arguments: argparse.Namespace) -> Iterator[str]:
+    """Exports that read memory which MNN never writes. Each repair is checked apart, on other inputs."""
+    np.savez(inputs := folder / "other.npz", **models.tokens(3, 21))
+    for name in ("t5_encoder", "reranker"):
+        if not (model := arguments.exports / f"{name}_script.onnx").exists():
+            yield f"{model} is not there: run `make bench-exports`"
+            continue
+        report = bisect_debug.debug(model, fix=folder / f"{name}.onnx")
+        environments = ({**os.environ, heap.TUNABLES: heap.tunables(fill)} for fill in heap.FILLS)
+        case = models.Case(folder / f"{name}.onnx", inputs, set())
+        right = [measure.once(case, env=environment).status == 0 for environment in environments]
+        causes = [item.cause for item in report.findings]
+        yield f"{name}: {causes} in {report.seconds:.0f} s; the repair is right under each heap fill: {right}"
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, healthy, extras, triage, scale, memory, kokoro)}
+    parts = {part.__name__: part for part in (speed, healthy, extras, triage, scale, memory, kokoro, unwritten)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
     parser.add_argument("--seed", type=int, default=0, help="chooses the planted faults and their places")
     parser.add_argument("--nodes", type=int, nargs="+", default=[1000, 10_000, 50_000], help="sizes for `scale`")
     parser.add_argument("--mnn-script", type=Path, help="the path of MNN's testMNNFromOnnx.py, to run it too")
     parser.add_argument("--no-peers", action="store_true", help="leave Polygraphy out")
+    parser.add_argument("--runs", type=int, default=1, help="how often to run `kokoro`")
+    parser.add_argument("--exports", type=Path, default=Path("build/exports"), help="the models for `unwritten`")
     arguments = parser.parse_args()
     for name in arguments.parts or parts:
         with tempfile.TemporaryDirectory() as folder:

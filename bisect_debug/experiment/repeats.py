@@ -23,7 +23,7 @@ TRIES_TO_CLEAR = 8  # a fault that shows in half of all processes slips through 
 COUNTED_RUNS = 12
 SMALL = 16  # nodes of a cut that is cheap to run many times
 QUICK_RUNS, QUICK_SECONDS = 10, 0.025
-TWIN_BYTES = 256 << 20  # a larger model is not loaded twice at once
+TWIN_BYTES = 512 << 20  # a larger model is not loaded twice at once
 GARBAGE = 1e20
 Read = Callable[[], Observation | None]  # the outputs of a run in which every tensor is read, if one is wanted
 

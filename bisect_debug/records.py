@@ -197,6 +197,8 @@ class Report:
     repair: Repair | None = None
     seconds: float = 0.0
     unchecked: tuple[Unchecked, ...] = ()  # why `complete` is not known
+    covered: tuple[str, ...] = ()  # the inputs of each call, in order
+    unrun_branches: tuple[str, ...] = ()
 
     @property
     def exit_status(self) -> int:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bisect_debug.explain.patterns import describe
-from bisect_debug.tolerance import Tolerance, compare
+from bisect_debug.tolerance import Tolerance, compare, from_options
 
 RNG = np.random.default_rng(0)
 NORMAL = RNG.standard_normal((2, 6, 12, 12)).astype(np.float32)
@@ -63,9 +63,9 @@ def test_an_approximation_passes_even_where_values_are_small_by_chance(shape):
 
 
 def test_a_bound_from_the_user_stands_alone():
-    assert status(NORMAL, NORMAL + 1e-3, Tolerance.from_options(None, 1e-4)) == "value"
-    assert status(NORMAL, NORMAL + 1, Tolerance.from_options(None, 2)) == "agrees"
-    assert status(NORMAL, NORMAL + 1e-3, Tolerance.from_options(1e-5, None)) == "value"
+    assert status(NORMAL, NORMAL + 1e-3, from_options(None, 1e-4)) == "value"
+    assert status(NORMAL, NORMAL + 1, from_options(None, 2)) == "agrees"
+    assert status(NORMAL, NORMAL + 1e-3, from_options(1e-5, None)) == "value"
 
 
 def test_the_worst_element_is_reported():

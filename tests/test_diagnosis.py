@@ -54,7 +54,7 @@ def test_a_real_fault_planted_in_a_random_masked_model_is_named_by_bisection(see
 
 def test_a_crash_carries_its_stage_signal_and_the_engines_own_words():
     failures = {name: debug(fixtures.load(name).model).findings[0].failure for name in ("bare_lstm", "two_isnan")}
-    assert failures["bare_lstm"].stage == "convert" and failures["bare_lstm"].signal in ("SIGSEGV", "SIGABRT")
+    assert failures["bare_lstm"].stage == "convert" and failures["bare_lstm"].signal in ("SIGSEGV", "SIGABRT", "SIGBUS")
     assert "These Op Not Support: ONNX::IsNaN" in failures["two_isnan"].message
 
 

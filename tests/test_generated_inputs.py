@@ -70,7 +70,20 @@ def test_floats_hold_negatives_and_zeros_unless_they_give_nan(generated):
     "kind", ["float16", "double", "int8", "uint8", "int16", "uint16", "int32", "uint32", "uint64", "bool", "string"]
 )
 def test_every_type(generated, kind):
-    assert len(set(generated(f"g ({kind}[40] x) => ({kind}[40] y) {{ y = Identity (x) }}")["x"])) > 1
+    x = generated(f"g ({kind}[40] x) => ({kind}[40] y) {{ y = Identity (x) }}")["x"]
+    assert len(set(x)) > 1 and (x.dtype.kind == "U" if kind == "string" else x.dtype == np.dtype(kind))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "top"),
+    [
+        ("k = Constant <value = int32[2,1] {0, 256}> ()  e = Equal (x, k)  y = Cast <to = 1> (e)", 256),
+        ("k = Constant <value = float {255}> ()  f = Cast <to = 1> (x)  y = Div (f, k)", 255),
+        ("y = Cast <to = 1> (x)", 9),
+    ],
+)
+def test_integers_span_what_the_graph_provides_for(generated, nodes, top):
+    assert generated(f"g (int32[1,4000] x) => (float[?,4000] y) {{ {nodes} }}")["x"].max() == top
 
 
 def test_types_that_only_the_evaluator_takes():
@@ -109,12 +122,12 @@ def test_flags_steer_the_choice(cli, saved, tmp_path):
 
 
 def test_the_search_uses_the_trial_that_failed(cli, saved):
-    model = saved("""g (float[n,t] x) => (float[n,t] y) <int64 zero = {0}, int64 one = {1}> {
-        s = Shape (x)  b = Gather (s, zero)  single = Equal (b, one)  [bad] a = Atan (x)  y = Where (single, a, x) }""")
+    model = saved("""g (float[n,t] x) => (float[n,t] y) <int64 zero = {0}, int64 three = {3}> {
+        s = Shape (x)  b = Gather (s, zero)  many = Equal (b, three)  [bad] a = Atan (x)  y = Where (many, a, x) }""")
     assert cli(model, "DEBUG", "--target", "saboteur").status == 0
     report = cli(model, "DEBUG", "--target", "saboteur", "--trials", "3").report
     assert (report["runs"], report["findings"][0]["nodes"]) == ({"wrong": 1, "total": 3}, ["bad"])
-    assert report["inputs"][0]["type"].startswith("float32[1,")
+    assert report["inputs"][0]["type"].startswith("float32[3,")
 
 
 def test_sequence_inputs_are_generated():

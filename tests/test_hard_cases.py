@@ -16,7 +16,7 @@ GELU = """g (float[8,32] x) => (float[8,32] y) <float root = {1.4142135}, float 
 
 @pytest.mark.parametrize(("does", "kind"), [("hang", "timeout"), ("die", "crash"), ("1.5", "value")])
 def test_hangs_crashes_and_wrong_values_are_located_and_not_confused(does, kind):
-    report = debug(fixtures.parse(CHAIN), target=f"saboteur:does={does}", timeout=2)
+    report = debug(fixtures.parse(CHAIN), target=f"saboteur:does={does}", timeout=1)
     assert blamed(report) == [{"bad"}]
     assert (report.findings[0].kind, report.complete) == (kind, True)
     assert does != "die" or "last words" in report.findings[0].failure.message

@@ -11,8 +11,21 @@ from .conftest import ROOT
 
 # Each may import only from those before it.
 ORDER = [
-    *("errors", "arrays", "records", "files", "options", "tolerance", "graph", "search", "engines", "inputs", "report"),
-    *("experiment", "verdict", "diagnose", "explain", "evidence", "repair", "run", "api", "triage", "cli"),
+    *("errors", "arrays", "records", "files", "options", "rule", "tolerance", "graph", "search", "engines"),
+    *(
+        "inputs",
+        "report",
+        "experiment",
+        "verdict",
+        "diagnose",
+        "explain",
+        "evidence",
+        "repair",
+        "run",
+        "api",
+        "triage",
+        "cli",
+    ),
     *("__init__", "__main__"),
 ]
 

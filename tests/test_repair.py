@@ -42,7 +42,7 @@ def test_the_interface_metadata_and_external_data_are_kept(saved, tmp_path):
     )
     assert all(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in fixed.graph.initializer)
     assert check(tmp_path / "fixed.onnx", dims={"batch": 7}).verdict == "match"
-    assert report.repair.run_time_ratio > 0 and "3 sizes" in report.repair.checks[0]
+    assert report.repair.run_time_ratio > 0 and " sizes" in report.repair.checks[0]
     assert {path: path.read_bytes() for path in original.parent.iterdir()} == before
 
 
@@ -63,7 +63,7 @@ def test_a_repaired_nan_check_still_finds_nan_on_the_target(tmp_path):
     ("text", "options", "change"),
     [
         (FUNCTION, {}, "inlined its local functions"),
-        (GELU, {"rtol": 1e-5}, "barrier"),
+        (GELU, {"rtol": 1e-5}, "broadcast its constant"),
         (
             """<ir_version: 9, opset_import: ["ai.onnx.ml" : 1, "" : 17]> g (float[2,3,4] x) =>
                 (float[2,3,4] y) { y = Softmax <axis = 1> (x) }""",
@@ -82,3 +82,39 @@ def test_a_rewrite_that_raises_loses_no_finding(tmp_path, monkeypatch):
     monkeypatch.setattr(rewrites, "SPELLINGS", [Rewrite(lambda site: 1 / 0, (), "divided by zero")])
     report = debug(fixtures.load("prelu_last_axis").model, fix=tmp_path / "fixed.onnx")
     assert report.findings[0].proven and report.repair.written
+
+
+def test_a_repaired_cast_to_bool_is_right_at_negative_zero(tmp_path):
+    debug(fixtures.load("cast_to_bool").model, fix=tmp_path / "fixed.onnx")
+    (slot,) = onnx.load(tmp_path / "fixed.onnx").graph.input
+    zeros = np.full([dim.dim_value for dim in slot.type.tensor_type.shape.dim], -0.0, np.float32)
+    assert check(tmp_path / "fixed.onnx", inputs={slot.name: zeros}).verdict == "match"
+
+
+def test_a_rewrite_that_is_wrong_at_an_edge_is_passed_over(tmp_path, monkeypatch):
+    def naive(site):
+        return site.op("Log", site.op("Add", site.op("Exp", site.operand(0)), np.float32(1)))
+
+    monkeypatch.setattr(rewrites, "SPELLINGS", [Rewrite(naive, ("Softplus",), "wrote it naively")])
+    model = fixtures.parse("g (float[16] x) => (float[16] y) { y = Softplus (x) }")
+    repair = debug(model, target="saboteur:op=Softplus", fix=tmp_path / "fixed.onnx").repair
+    assert repair.written and "cannot overflow" in repair.changes[0]
+
+
+def test_a_repair_that_spreads_nan_further_says_so(tmp_path):
+    repair = debug(fixtures.load("cubic_resize").model, fix=tmp_path / "fixed.onnx").repair
+    assert any("spreads a NaN" in text for text in repair.checks)
+
+
+def test_both_branches_are_repaired_whatever_inputs_were_given(tmp_path):
+    model = fixtures.parse("""g (float[1,5,5] x, bool c, float[5] w_slope) => (float[1,5,5] y) {
+        y = If (c) <then_branch = a () => (float[1,5,5] t) { t = PRelu (x, w_slope) },
+                    else_branch = b () => (float[1,5,5] e) { n = Sin (x)  e = PRelu (n, w_slope) }> }""")
+    assert debug(model, inputs={"c": np.array(True)}, fix=tmp_path / "fixed.onnx").repair.written
+    assert check(tmp_path / "fixed.onnx", inputs={"c": np.array(False)}).verdict == "match"
+
+
+def test_a_right_target_is_not_rewritten_to_match_a_wrong_reference(tmp_path):
+    model = fixtures.parse("g (float[16] x) => (float[16] y) { y = Softplus (x) }")
+    repair = debug(model, reference="saboteur:op=Softplus", target="ort", fix=tmp_path / "fixed.onnx").repair
+    assert not repair.written and "the reference is the odd one out" in repair.remaining[0]

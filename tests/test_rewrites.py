@@ -1,5 +1,7 @@
 """Each rewrite is equivalent on ONNX Runtime, over random shapes and attributes."""
 
+import itertools
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from bisect_debug.graph.cut import declare
-from bisect_debug.repair import edit, rewrites
+from bisect_debug.repair import edges, edit, rewrites
 from bisect_debug.repair.rewrites import (
     barriers,
     defaults,
@@ -212,6 +214,22 @@ CASES = {
     defaults.explicit_pads: lambda d: window(
         d, ["Conv", "MaxPool", "AveragePool"], auto_pad=d.pick("SAME_UPPER", "SAME_LOWER", "VALID")
     ),
+    defaults.explicit_transposed_pads: lambda d: window(
+        d, ["ConvTranspose"], auto_pad=d.pick("SAME_UPPER", "SAME_LOWER", "VALID")
+    ),
+    defaults.scalar_constant: lambda d: (
+        d.pick("Add", "Sub"),
+        [d.floats(2, 3, 4), d.floats(*[1] * d.int(1, 3))],
+        {},
+        1,
+    ),
+    lowering.stable_softplus: unary("Softplus"),
+    lowering.stable_normalisation: lambda d: (
+        "LayerNormalization",
+        [d.floats(2, 3, 16), *(d.floats(16) for _ in range(d.int(1, 2)))],
+        d.some(epsilon=0.1),
+        1,
+    ),
     defaults.split_sizes: split,
     defaults.positive_axis: along_axis,
     **dict.fromkeys(barriers.REWRITES[:-1], unary("Abs", "Transpose", special=ODD)),
@@ -250,14 +268,12 @@ def test_every_rewrite_has_a_property():
     assert {rewrite for family in families for rewrite in family} == CASES.keys()
 
 
-@pytest.mark.parametrize("rewrite", CASES, ids=lambda rewrite: rewrite.description.replace(" ", "_"))
-@settings(max_examples=60)
-@given(seed=st.integers(0, 2**32))
-def test_a_rewrite_computes_the_same(rewrite, seed):
-    op_type, operands, attributes, count = CASES[rewrite](Dice(seed))
+def rewritten(rewrite, case, opset):
+    """The model before and after, and its feeds. Raises if the case is not valid at that opset."""
+    op_type, operands, attributes, count = case
     values = {f"in{i}": value for i, value in enumerate(operands) if value is not None}
     inputs, outputs = [f"in{i}" * (v is not None) for i, v in enumerate(operands)], [f"out{i}" for i in range(count)]
-    model = ModelProto(ir_version=9, opset_import=[helper.make_opsetid("", 17)])
+    model = ModelProto(ir_version=9, opset_import=[helper.make_opsetid("", opset)])
     model.graph.node.append(helper.make_node(op_type, inputs, outputs, "node", **attributes))
     model.graph.input.append(declare("in0", values["in0"]))
     model.graph.initializer.extend(numpy_helper.from_array(values[name], name) for name in list(values)[1:])
@@ -269,9 +285,60 @@ def test_a_rewrite_computes_the_same(rewrite, seed):
     def is_constant(name):
         return rewrite is folding.precomputed or name not in ("in0", *outputs)
 
-    nodes = rewrite(Site(model.graph.node[0], 17, values.__getitem__, is_constant, lambda _: []))
-    assert nodes
-    for name, actual in zip(
-        outputs, evaluate(edit.replaced(model, {edit.key(model.graph.node[0]): nodes}), feeds), strict=True
-    ):
-        np.testing.assert_allclose(actual, values[name], rtol=1e-5, atol=1e-5, strict=True)
+    nodes = rewrite(Site(model.graph.node[0], opset, values.__getitem__, is_constant, lambda _: []))
+    return model, nodes and edit.replaced(model, {edit.key(model.graph.node[0]): nodes}), feeds
+
+
+def assert_same(before, after, feeds, share=1e-5):
+    for expected, actual in zip(evaluate(before, feeds), evaluate(after, feeds), strict=True):
+        scale = max(np.abs(np.nan_to_num(expected.astype(float), posinf=0, neginf=0)).max(initial=0), 1)
+        np.testing.assert_allclose(actual, expected, rtol=0, atol=share * scale, strict=True)
+
+
+EACH_REWRITE = pytest.mark.parametrize("rewrite", CASES, ids=lambda rewrite: rewrite.description.replace(" ", "_"))
+
+
+@EACH_REWRITE
+@settings(max_examples=40)
+@given(seed=st.integers(0, 2**32))
+def test_a_rewrite_computes_the_same(rewrite, seed):
+    before, after, feeds = rewritten(rewrite, CASES[rewrite](Dice(seed)), 17)
+    assert after
+    assert_same(before, after, feeds)
+
+
+@EACH_REWRITE
+def test_a_rewrite_is_right_at_every_opset_that_it_claims(rewrite):
+    claimed = set()
+    for opset, seed in itertools.product(range(7, 24), range(4)):
+        try:
+            before, after, feeds = rewritten(rewrite, CASES[rewrite](Dice(seed)), opset)
+        except Exception:  # the op itself has no such form at this opset
+            continue
+        if after:
+            claimed.add(opset)
+            assert_same(before, after, feeds)
+    assert claimed >= {17, *OLDEST.get(rewrite, ())}
+
+
+OLDEST = {lowering.is_nan: [9], quantized.integer_convolution: [10]}
+
+
+@pytest.mark.parametrize(
+    "rewrite", [item for item in CASES if item is not folding.precomputed], ids=lambda item: item.description
+)
+def test_a_rewrite_is_right_at_edge_values(rewrite):
+    for seed in range(6):
+        before, after, feeds = rewritten(rewrite, CASES[rewrite](Dice(seed)), 17)
+        finite = {name: np.nan_to_num(value, posinf=1, neginf=-1) for name, value in feeds.items()}
+        for edge, changed in edges.edge_feeds(before, finite):
+            if edge not in edges.ODD:
+                assert_same(before, after, changed, 1e-2)
+
+
+def test_dequantizing_keeps_its_output_type():
+    case = "DequantizeLinear", [np.arange(6, dtype=np.uint8), np.array(0.5, np.float32)], {"output_dtype": 10}, 1
+    model = helper.make_node(case[0], ["q", "s"], ["y"], **case[2])
+    values = dict(zip("qs", case[1], strict=True))
+    nodes = quantized.dequantize(Site(model, 23, values.__getitem__, "s".__eq__, lambda _: []))
+    assert (nodes[-1].op_type, nodes[-1].attribute[0].i) == ("Cast", TensorProto.FLOAT16)

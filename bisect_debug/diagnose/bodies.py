@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..arrays import Values, same_type
 from ..experiment.case import Case
 from ..experiment.experiment import Doubt, Experiment, Form, Isolation, Repeat
 from ..experiment.observation import NO, UNKNOWN, VALUE, YES, Observation
 from ..experiment.oracle import Oracle
-from ..graph import bodies, walk
+from ..graph import bodies
 from ..graph.cut import CannotCut
 from ..records import Unchecked
 from ..search.shrink import Nodes
@@ -28,20 +28,25 @@ NOT_ALONE = "their bodies were not searched, since they were seen to fail only t
 Search = Callable[[Remainder], Diagnosis]
 
 
-def inside(fault: Fault, oracle: Oracle, every: bool, search: Search) -> Diagnosis:
+@dataclass(frozen=True)
+class Steps:
+    """Those of the loop that called, which a body goes through too."""
+
+    search: Search
+    look_closely: Callable[[Remainder], Remainder]
+
+
+def inside(fault: Fault, oracle: Oracle, every: bool, steps: Steps) -> Diagnosis:
     """The faults inside; the fault itself if it has no body, or if no part of the body fails."""
     graph = fault.case.graph
     holders = [
-        index
-        for index in sorted(fault.nodes)
-        if fault.symptom.op_type != (node := graph.nodes[index]).op_type
-        and (walk.bodies(node) or bodies.called_function(graph, node))
+        n for n in sorted(fault.nodes) if bodies.has_body(graph, n) and fault.symptom.op_type != graph.nodes[n].op_type
     ]
     if not holders or fault.rounding or fault.case.against:
         return Diagnosis([fault])
     if len(fault.nodes) > 1:
         return Diagnosis([fault], unchecked=[Unchecked(tuple(graph.labels[index] for index in holders), NOT_ALONE)])
-    body = _Body(fault, oracle, every, search)
+    body = _Body(fault, oracle, every, steps)
     try:
         alone = body.searched(in_shell=False)
         if not alone.more_is_wrong and not oracle.stopped:
@@ -59,8 +64,9 @@ def inside(fault: Fault, oracle: Oracle, every: bool, search: Search) -> Diagnos
 
 
 class _Body:
-    def __init__(self, fault: Fault, oracle: Oracle, every: bool, search: Search) -> None:
-        self.fault, self.oracle, self.every, self.search = fault, oracle, every, search
+    def __init__(self, fault: Fault, oracle: Oracle, every: bool, steps: Steps) -> None:
+        self.fault, self.oracle, self.every = fault, oracle, every
+        self.search, self.look_closely = steps.search, steps.look_closely
         self.index = min(fault.nodes)
         self.label = fault.case.graph.labels[self.index]
         self.blamed: Nodes = frozenset()  # a body's nodes have the same numbers in each of its executions
@@ -82,7 +88,7 @@ class _Body:
                 ] * entry.taken
                 break
             self.oracle.progress(f"inside {self.label}: {entry.route}")
-            rest = self._remainder(entry, replace(case, shell=entry.shell) if in_shell else case)
+            rest = self.look_closely(self._remainder(entry, replace(case, shell=entry.shell) if in_shell else case))
             if nested and entry.taken:
                 hidden = Unchecked(
                     tuple(sorted(nested)), "the finding inside hides what else they do in later iterations"
@@ -151,13 +157,9 @@ class _Body:
         computed = tuple(name for name in case.outputs if name in case.graph.producer)
         flaky = self.fault.observation is not None and self.fault.observation.doubt is Doubt.FLAKY
         isolation = Isolation(Repeat.COUNTED, Doubt.FLAKY) if flaky else Isolation(Repeat.SIDE_BY_SIDE)
-        return Experiment(
-            case.nodes,
-            self.fault.experiment.tolerance if self.fault.experiment else self.oracle.blame,
-            Form.SHIELDED,
-            computed,
-            isolation=isolation,
-        )
+        tolerance = self.fault.experiment.tolerance if self.fault.experiment else self.oracle.blame
+        tolerance = replace(self.oracle.blame, closer=True) if tolerance.each else tolerance
+        return Experiment(case.nodes, tolerance, Form.SHIELDED, computed, isolation=isolation)
 
     def _remainder(self, entry: bodies.Entry, case: Case) -> Remainder:
         """The body less what is blamed already. Two branches have nothing in common."""

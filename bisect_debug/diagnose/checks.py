@@ -114,7 +114,7 @@ def own_error(prober: Prober, nodes: Nodes, symptom: Symptom) -> tuple[Check, Sy
 def beyond_rounding(prober: Prober, nodes: Nodes, seen: Observation) -> Check:
     """For a small error. Nodes that subtract nearly equal values enlarge the last bit of their operands as much."""
     floor = prober.oracle.noise_floor(prober.case, nodes, prober.case.ends(nodes), prober.tolerance)
-    answer = UNKNOWN if floor.unknown else Answer(seen.error > ABOVE_THE_FLOOR * floor.error)
+    answer = UNKNOWN if floor.unknown else Answer(seen.score > ABOVE_THE_FLOOR * floor.score)
     return check("beyond_rounding", answer, floor.unknown or f"{max(floor.error, 1e-7):.1g}")
 
 

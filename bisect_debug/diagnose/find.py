@@ -12,6 +12,7 @@ from ..search.shrink import Nodes
 from ..tolerance import compare
 from . import checks, heal, rounding, unlocated
 from .fault import Fault, check
+from .jumps import by_leaps
 from .locate import (
     AMPLIFYING_GAIN,
     Clues,
@@ -43,6 +44,8 @@ class Found:
 def find(rest: Remainder, oracle: Oracle, earlier: Sequence[Fault]) -> Found:
     """A fault without nodes means that none could be located."""
     search = _Search(rest, oracle, earlier)
+    if rest.wrong.is_close:
+        return Found(search.first(by_leaps)[:1] or [Fault(rest.case, frozenset(), rest.symptom)], rest)
     if refused := by_message(rest, search.prober):
         return Found([refused], rest)
     faults = search.first(by_likeness, by_kinds, by_readings, by_added_error)
@@ -86,7 +89,7 @@ class _Search:
                         f"One way of searching was given up after {innocent} suspects that were innocent."
                     )
                     break
-        if not sum(self._effects.values()) > SHARE_THAT_MATTERS * self.rest.wrong.error > 0:
+        if self.rest.wrong.is_close or not sum(self._effects.values()) > SHARE_THAT_MATTERS * self.rest.wrong.error > 0:
             return []
         harmless = sorted(self.clues.harmless, key=lambda fault: -self._effects[fault.nodes])
         together = check("adds_to_error", YES, str(len(harmless) - 1))
@@ -151,13 +154,14 @@ class _Search:
         if fault.nodes in self._effects:
             return None
         # If the outputs heal without it and its operands are right, it reaches them, and no replay has to show that.
-        if not self._effects and seen.doubt is Doubt.NONE and rest.observation.actual:
+        if not self._effects and seen.doubt is Doubt.NONE and rest.observation.actual and not rest.wrong.is_close:
             carried = self._carried_into(fault)
             self.healed = heal.patched(rest, fault.nodes, self.oracle)
             if self.healed and self.healed.wrong.passes is YES and seen.error > AMPLIFYING_GAIN * carried:
                 return fault
-        effect = self.oracle.effect(rest.case, seen.expected, seen.actual, rest.experiment.tolerance)
-        if effect.passes is YES and not effect.error > SHARE_THAT_MATTERS * rest.wrong.error > 0:
+        effect = self.oracle.effect(rest.case, seen.expected, seen.actual, rest.tolerance)
+        adds_much = effect.error > SHARE_THAT_MATTERS * rest.wrong.error > 0 and not rest.wrong.is_close
+        if effect.passes is YES and not adds_much:
             self.healed, self._effects[fault.nodes] = None, effect.error
             self.clues.harmless.append(fault)
             return None

@@ -93,6 +93,7 @@ def by_kinds(clues: Clues) -> Iterator[Suspect]:
         node = min(nodes, key=graph.weights)
         cuts = (prober.closed(cut) for cut in ([node], [node, *prober.parents(node), *prober.children(node)]))
         if graph.weights(node) <= LIGHT and all(prober.observe(c, Form.SHIELDED).shows(symptom) is YES for c in cuts):
+            prober.suspect([node])
             yield Suspect(frozenset([node]), 1)
 
 

@@ -26,10 +26,10 @@ def diagnose(
 
     A search that is stopped returns what it has, and the narrowest set that it still suspected.
     """
-    diagnosis, outer, asked, healed = Diagnosis(), list[Fault](), rest.symptom, True
+    diagnosis, outer, asked, healed = Diagnosis(), list[Fault](), rest.wrong.symptoms[:1], True
     rest = replace(rest, is_thorough=every)
     try:
-        while rest.wrong.passes is NO and (every or not _answers(outer, asked, rest)):
+        while rest.wrong.passes is NO and (every or not _answers(outer, asked[0], rest)):
             healed, result = True, find(rest, oracle, outer)
             faults = result.faults if every else result.faults[:1]
             if rest.is_patched and not faults[0].nodes:  # perhaps a side effect of the faults that it still holds
@@ -40,11 +40,11 @@ def diagnose(
             outer, rest, healed = outer + faults, result.rest, False
             diagnosis.include(Diagnosis(notes=list(result.notes)))
             for fault in faults:
-                part = bodies.inside(fault, oracle, every, lambda body: diagnose(body, oracle, every))
+                part = _inside(fault, oracle, every)
                 diagnosis.include(part)
                 for item in part.faults:
                     found(item)
-            rest = _without(replace(result, faults=faults), oracle)
+            rest = looked_at_closely(_without(replace(result, faults=faults), oracle), oracle)
     except (KeyboardInterrupt, OutOfTime, CannotCut) as stop:
         reason = STOPS.get(type(stop), f"could not go on ({stop})")
         if not oracle.stopped:
@@ -54,6 +54,27 @@ def diagnose(
             diagnosis.faults.append(Fault(rest.case, oracle.suspected & rest.case.nodes, rest.symptom, made))
         oracle.stopped, rest = True, rest.ending(Observation(unknown=f"the search {reason}"))
     return _concluded(diagnosis, rest)
+
+
+def looked_at_closely(rest: Remainder, oracle: Oracle) -> Remainder:
+    """Outputs that pass as a whole, but not element by element, are wrong if a node is proven to make them so."""
+    for close in rest.wrong.doubtful if rest.wrong.passes is YES else ():
+        oracle.progress("looking inside the model, since some elements differ")
+        strict = replace(rest, wrong=close)
+        (fault,) = find(strict, oracle, ()).faults
+        if fault.proven and any(_is_bug(item) for item in _inside(fault, oracle, every=False).faults):
+            return strict
+    return rest
+
+
+def _is_bug(fault: Fault) -> bool:
+    """A whole body adds more rounding than one node, so it takes a node inside it to show a bug."""
+    return fault.proven and not fault.rounding and all(item.name != "narrowed" for item in fault.checks)
+
+
+def _inside(fault: Fault, oracle: Oracle, every: bool) -> Diagnosis:
+    steps = bodies.Steps(lambda rest: diagnose(rest, oracle, every), lambda rest: looked_at_closely(rest, oracle))
+    return bodies.inside(fault, oracle, every, steps)
 
 
 def _answers(faults: list[Fault], asked: Symptom, rest: Remainder) -> bool:

@@ -12,6 +12,7 @@ from ..experiment.oracle import Oracle
 from ..experiment.readings import Readings
 from ..records import Unchecked
 from ..search.shrink import Nodes
+from ..tolerance import EACH, Tolerance
 from .prober import Prober
 
 
@@ -36,6 +37,11 @@ class Remainder:
     @property
     def symptom(self) -> Symptom:
         return self.wrong.symptoms[0]
+
+    @property
+    def tolerance(self) -> Tolerance:
+        """By which it is wrong."""
+        return EACH if self.wrong.is_close else self.experiment.tolerance
 
     @property
     def fill(self) -> int:

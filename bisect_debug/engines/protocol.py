@@ -70,6 +70,9 @@ class Engine(abc.ABC):
     patchable = False  # `run` also takes any of `tensors` as a feed
     rounding = 0.0  # the error that the options let one node add, as a share of its scale; 0 for float32
     exact_ops: Collection[str] = ARITHMETIC.split()  # those that add nothing but float rounding
+    run_options: Collection[str] = ()  # those that `convert` does not depend on
+    # Other ways that applications run it, by name and as options, which need all shapes settled before the run.
+    static_ways: Mapping[str, Mapping[str, str]] = {}
     noise = ""  # a pattern for the parts of printed lines that explain no failure
 
     def __init__(self, options: Mapping[str, str], printed: Callable[[], str]) -> None:

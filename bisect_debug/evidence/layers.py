@@ -15,7 +15,7 @@ from ..experiment.experiment import Experiment
 from ..experiment.observation import Observation
 from ..experiment.oracle import Oracle
 from ..records import Layer
-from ..tolerance import ordinary
+from ..rule import ordinary
 
 
 def layer_table(

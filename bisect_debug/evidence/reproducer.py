@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import platform
 import re
@@ -15,6 +16,7 @@ import jinja2
 import numpy as np
 from onnx import ModelProto, helper, printer
 
+from .. import rule
 from ..diagnose.fault import Fault
 from ..engines.protocol import Script
 from ..engines.workers import heap
@@ -27,7 +29,6 @@ from ..graph.cut import CannotCut, declare
 from ..inputs.formats import write_npz
 from ..records import Finding, Reproducer
 from ..report import words
-from ..tolerance import DEFAULT_RTOL
 from . import folder as destination
 from .anonymous import SETTING, NeedsOriginals, anonymous
 from .smaller import smaller
@@ -135,7 +136,7 @@ def _verify(oracle: Oracle, script: Script, folder: Path) -> None:
 
 
 def _facts(oracle: Oracle, fault: Fault, finding: Finding, model: ModelProto, seen: Observation) -> dict[str, object]:
-    assert fault.observation is not None
+    assert fault.observation is not None and fault.experiment
     difference, hidden = seen.worst(fault.symptom), ("converter", "libraries")  # these hold the user's paths
     blocks = {"model": _as_text(model), "message": seen.failure.message if seen.failure else ""}
     for side, values in (("expected", seen.expected), ("actual", seen.actual)):
@@ -154,7 +155,8 @@ def _facts(oracle: Oracle, fault: Fault, finding: Finding, model: ModelProto, se
         "flaky": finding.runs,
         "unwritten": fault.holds("follows_fill"),
         "seconds": round(oracle.limits.cut(model.ByteSize(), len(model.graph.node)).seconds) + 1,
-        "tolerance": float(f"{min(max(DEFAULT_RTOL, oracle.blame.rtol), seen.error / 2 or 1):.2g}"),
+        "rule": inspect.getsource(rule).split('"""', 2)[2].strip() + "\n",
+        "tolerance": fault.experiment.tolerance,
         "opinion": finding.opinion.text if finding.opinion and finding.opinion.blames != "unknown" else "",
         "blocks": blocks,
         "fence": "`" * max([3, *(len(run) + 1 for text in blocks.values() for run in re.findall("`+", text))]),

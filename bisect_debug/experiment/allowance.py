@@ -11,7 +11,7 @@ from .case import Case
 APPROXIMATION, APPROXIMATION_FLOOR = 2e-3, 3e-4
 ROUNDING_SLACK = 4  # under lossy options a node is blamed only beyond this many times the usual rounding
 ARITHMETIC = 1e-4  # for float32 arithmetic: a thousand times the rounding of one operation
-PER_TERM = 4 * 2**-24  # the worst case of a sum, with room for Winograd's transforms
+PER_TERM = 4 * 2**-24  # the worst case of a sum
 PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 SUMS = ("AveragePool", "CumSum", "GlobalAveragePool", "InstanceNormalization", "LayerNormalization", "Reduce")
 
@@ -25,7 +25,11 @@ def for_any_node(rounding: float) -> Tolerance:
 def for_arithmetic(case: Case, nodes: Collection[int]) -> Tolerance:
     """For nodes that the engine computes in float32 without approximating."""
     share = min(ARITHMETIC + PER_TERM * sum(_terms(case, node) for node in nodes), APPROXIMATION)
-    return Tolerance(share, floor=share)
+    return Tolerance(share, 0.0, floor=share)
+
+
+def adds_up_terms(case: Case, nodes: Collection[int]) -> bool:
+    return any(_terms(case, node) for node in nodes)
 
 
 def _terms(case: Case, index: int) -> float:
@@ -38,7 +42,8 @@ def _terms(case: Case, index: int) -> float:
         return float("inf")
     if node.op_type in ("Conv", "ConvTranspose"):
         weights = case.array(node.input[1])
-        return float("inf") if weights is None else float(weights.size / result.shape[1])
+        # Winograd's transforms, for any kernel larger than a point, were seen to add 1e-3 in float32.
+        return float(source.shape[1]) if weights is not None and max(weights.shape[2:]) == 1 else float("inf")
     if node.op_type in ("Gemm", "MatMul", "CumSum"):
         return float(max(source.shape[-2:] if node.op_type != "CumSum" else source.shape))
     reduces = result.size < source.size and node.op_type != "Einsum"

@@ -19,13 +19,14 @@ from ..engines.workers.worker import Program, Variant, Worker
 from ..errors import CannotCheck
 from ..graph.cut import ENDLESS, Cut, unshielded
 from ..search.shrink import Nodes
-from ..tolerance import Tolerance, compare
+from ..tolerance import EACH, Tolerance, compare
 from .case import Case
 from .experiment import Experiment, Form
-from .observation import Observation
+from .observation import YES, Observation
 from .reference import Reference, saved
 
 QUICK_BYTES, QUICK_NODES = 2 << 20, 200  # converts in some tens of milliseconds
+CLOSE_LOOKS = 2  # each takes a run of both engines
 WEIGHT_COST = 10  # a byte of weights, which has to be converted, takes this much longer than a byte of feeds
 
 
@@ -57,7 +58,7 @@ class Source:
             except EngineFailed as error:
                 converted.set_exception(error)
             self.programs[fill] = converted
-        return self.programs[fill].result()
+        return replace(self.programs[fill].result(), variant=self.variant)
 
     def forget_failure(self, fill: int) -> None:
         """So that the next run converts again: a converter can be flaky too."""
@@ -87,6 +88,7 @@ class Build:
     def run(self, worker: Worker, fill: int, tolerance: Tolerance, *, anew: bool = False) -> Observation:
         """Of the first judged call that fails, or else of the first. `anew` converts again where that is quick."""
         seen: list[Observation] = []
+        doubts: list[Observation] = []
         unjudged = len(self.calls) - len(self.expected)
         try:
             program = self.source.convert(worker, fill) if anew and self.is_quick else self.source.program(worker, fill)
@@ -102,6 +104,8 @@ class Build:
                 )
                 if number >= unjudged:
                     judged = self.judge(results, tolerance, len(seen))
+                    doubts = _most_doubtful([*doubts, *judged.doubtful])
+                    judged = replace(judged, doubtful=())
                     shown = not seen or (judged.symptoms and not any(item.symptoms for item in seen))
                     seen.append(judged if shown else replace(judged, actual={}))
         except EngineFailed as error:
@@ -113,7 +117,10 @@ class Build:
                 raise
             seen.append(Observation(unknown=str(error)))  # this version of the engine lacks the option
         wrong, unknown = [item for item in seen if item.symptoms], [item for item in seen if item.unknown]
-        return replace((wrong or unknown or seen)[0], fill=fill, wrong_calls=len(wrong), build=self)
+        passed = frozenset(item.call for item in seen if item.passes is YES)
+        doubtful = tuple(replace(item, fill=fill, build=self) for item in doubts)
+        first = (wrong or unknown or seen)[0]
+        return replace(first, fill=fill, wrong_calls=len(wrong), passed_calls=passed, doubtful=doubtful, build=self)
 
     def judge(self, results: Values, tolerance: Tolerance, call: int = 0) -> Observation:
         expected = self.expected[call]
@@ -122,10 +129,21 @@ class Build:
         actual = unshielded(self.outputs, results, expected)
         actual.update((name, laid_out(actual[name], expected[name])) for name in self.shapeless)
         differences = tuple(compare(name, expected[name], actual[name], tolerance) for name in actual)
-        return Observation(differences, covered=self.nodes, call=call, expected=expected, actual=actual)
+        seen = Observation(differences, covered=self.nodes, call=call, expected=expected, actual=actual)
+        if tolerance.closer and seen.passes is YES:
+            each = tuple(compare(name, expected[name], actual[name], EACH) for name in actual)
+            if (close := replace(seen, differences=each, is_close=True)).passes is not YES:
+                return replace(seen, doubtful=(close,))
+        return seen
 
 
 _ABSENT = object()
+
+
+def _most_doubtful(calls: list[Observation]) -> list[Observation]:
+    """A call that only repeats an earlier one counts once."""
+    distinct = {item.differences: item for item in reversed(calls)}.values()
+    return sorted(distinct, key=lambda item: -item.score)[:CLOSE_LOOKS]
 
 
 class Builder:

@@ -56,6 +56,9 @@ class Observation:
     fill: int = 0  # of the heap, in the run that is shown
     call: int = 0  # the one that is shown, where every call is judged
     wrong_calls: int = 0
+    passed_calls: frozenset[int] = frozenset()
+    doubtful: tuple[Observation, ...] = ()  # calls that pass, but not element by element: as judged that way
+    is_close: bool = False  # it is one of those
     runs: Runs | None = None  # only if they did not all come out alike
     follows_fill: bool = False  # they did under each heap fill, so the target reads memory that it never wrote
     # The oracle's cache forgets these three first.
@@ -93,6 +96,10 @@ class Observation:
     @property
     def error(self) -> float:
         return max((item.relative_error for item in self.differences), default=0.0)
+
+    @property
+    def score(self) -> float:
+        return max((item.score for item in self.differences), default=0.0)
 
     def worst(self, symptom: Symptom) -> Difference | None:
         showing = [item for item in self.differences if item.status == symptom.kind]

@@ -22,7 +22,7 @@ from ..graph.shells import Shell
 from ..options import Options
 from ..records import Probe
 from ..search.shrink import Nodes
-from ..tolerance import DEFAULT_RTOL, Tolerance, compare
+from ..tolerance import DEFAULT_RTOL, Tolerance, compare, from_options
 from . import allowance, control, noise
 from .builds import QUICK_BYTES, Build, Builder, Source
 from .case import Case
@@ -70,7 +70,7 @@ class Oracle:
     @classmethod
     def of(cls, started: Started, model: Path, options: Options, progress: Callable[[str], None]) -> Oracle:
         reference = Reference(started.workspace, started.reference, started.limits, options.memory_mb << 20)
-        oracle = cls(reference, started.target, Tolerance.from_options(options.rtol, options.atol), progress)
+        oracle = cls(reference, started.target, from_options(options.rtol, options.atol), progress)
         oracle._shipped[model] = Source(
             started.source, started.limits.whole, is_shipped=True, is_unrun=True, programs=started.programs
         )
@@ -101,7 +101,8 @@ class Oracle:
             return self.blame
         results = [case.array(name) for node in nodes for name in graph.results[node]]
         narrow = any(is_float(result) and result.dtype.itemsize < 4 for result in results)
-        return self.blame if narrow else allowance.for_arithmetic(case, nodes)
+        tight = allowance.for_arithmetic(case, nodes)
+        return self.blame if narrow or tight.rtol >= self.blame.rtol else tight
 
     def call(
         self, graph: Graph, feeds: Values, outputs: Sequence[str], results: Values | None = None
@@ -214,7 +215,12 @@ class Oracle:
     def _source(self, file: Path, experiment: Experiment) -> Source:
         plain = self._shipped.setdefault(file, Source(file, self.limits.whole, is_shipped=True))
         plain.size = self.limits.model_bytes
-        return replace(plain, variant=experiment.variant, programs={}, layouts={}) if experiment.variant else plain
+        if not experiment.variant:
+            return plain
+        same_file = all(key in self.target.traits.run_options for key, _ in experiment.variant)
+        return replace(
+            plain, variant=experiment.variant, programs=dict(plain.programs if same_file else {}), layouts={}
+        )
 
     def _keep_within_budget(self, memory: _Memory, experiment: Experiment, size: int) -> None:
         kept = self._with_tensors
@@ -224,5 +230,5 @@ class Oracle:
         ):
             memory, experiment, _ = kept.popleft()
             memory.observations[experiment] = replace(
-                memory.observations[experiment], expected={}, actual={}, build=None
+                memory.observations[experiment], expected={}, actual={}, doubtful=(), build=None
             )

@@ -60,10 +60,10 @@ class Reference:
     def evaluator(self) -> Workers:
         return self.workspace.workers(registry.parse("onnx", "reference"))
 
-    def load(self, model: Path | Cut) -> Program:
-        """A whole model, for `run`."""
+    def load(self, model: Path | Cut, *, apart: bool = False) -> Program:
+        """A whole model: for `run`, or if `apart` for `trace`."""
         try:
-            return self._converted(self.workers.main, model, self.limits.reference())
+            return self._converted(self.recorder.spare if apart else self.workers.main, model, self.limits.reference())
         except EngineFailed as error:
             raise CannotEvaluate(str(error), error.failure) from None
 
@@ -77,6 +77,13 @@ class Reference:
         limits.reference_seconds = max(limits.reference_seconds, worker.seconds)
         limits.reference_bytes = max(limits.reference_bytes, worker.peak)
         return results
+
+    def trace(self, program: Program, feeds: Values, outputs: Sequence[str]) -> Values:
+        """In a worker of its own, so that it and the model of `run` both stay loaded."""
+        try:
+            return self.recorder.spare.run(program, feeds, outputs, self.limits.reference, keep=True)
+        except (EngineFailed, CannotExchange) as error:
+            raise CannotEvaluate(str(error)) from None
 
     def evaluate(self, piece: Cut, *, apart: bool = False) -> Values:
         """`apart` is for a cut that may crash it, which would lose the tensors that it holds."""

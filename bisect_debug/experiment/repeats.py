@@ -159,6 +159,7 @@ def merged(runs: Sequence[Observation]) -> Observation:
         shown = replace(
             max(alike, key=lambda run: (run.passes is NO, run.error)), differences=differences, actual=actual
         )
+    shown = replace(shown, passed_calls=frozenset.intersection(*(run.passed_calls for run in runs)))
     by_fill = {run.fill: run for run in runs}
     follows_fill = all(run.is_like(by_fill[run.fill]) and run.doubt < Doubt.FLAKY for run in runs)
     return replace(shown, runs=Runs(len(failing), len(runs)), follows_fill=follows_fill)

@@ -7,7 +7,8 @@ import itertools
 import numpy as np
 
 from ..arrays import Array, Value
-from ..tolerance import Tolerance, compare, ordinary
+from ..rule import ordinary
+from ..tolerance import Tolerance, compare
 
 CLOSE = Tolerance(1e-3, 1e-6)
 
@@ -41,9 +42,9 @@ def _transformed(expected: Array, actual: Array) -> str:
     right, wrong = expected[usable], actual[usable]
     if np.unique(right[:4096]).size < 3:
         return ""
-    if _close(np.sort(right), np.sort(wrong)):
-        return "the right values in another order"
     size = np.abs(wrong - right).max()
+    if np.abs(np.sort(right) - np.sort(wrong)).max() < 0.01 * size:
+        return "the right values in another order"
     scale, offset = np.dot(right, wrong) / np.dot(right, right), np.mean(wrong - right)
     if np.abs(right * scale - wrong).max() < 0.01 * size:
         return f"the right values times {scale:.5g}"

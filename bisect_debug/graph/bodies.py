@@ -50,6 +50,10 @@ def entries(graph: Graph, index: int, value_of: Callable[[str], Value], run: Run
         yield from _scan(node, enter, value_of, run)
 
 
+def has_body(graph: Graph, index: int) -> bool:
+    return bool(walk.bodies(graph.nodes[index]) or called_function(graph, graph.nodes[index]))
+
+
 def called_function(graph: Graph, node: NodeProto) -> FunctionProto | None:
     call = (node.domain, node.op_type, node.overload)
     return next((item for item in graph.model.functions if (item.domain, item.name, item.overload) == call), None)

@@ -32,13 +32,16 @@ class Rejected(Exception):
 class Chooser:
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph, self.options, self.slots = graph, options, slots(graph)
-        self.accepted = Sizing(), Filling()
+        self.accepted_in: dict[int, tuple[Sizing, Filling]] = {}  # by trial
         check_flags(self.slots, options)
 
     @cached_property
+    def uses(self) -> Uses:
+        return Uses(self.graph)
+
+    @cached_property
     def roles(self) -> dict[str, Role]:
-        uses = Uses(self.graph)
-        roles = {name: uses.role(slot, others=len(self.slots) > 1) for name, slot in self.slots.items()}
+        roles = {name: self.uses.role(slot, others=len(self.slots) > 1) for name, slot in self.slots.items()}
         if all(role.purpose == "control" for role in roles.values()):
             return {name: replace(role, purpose="data") for name, role in roles.items()}
         return roles
@@ -46,6 +49,7 @@ class Chooser:
     def complete(self, given: Sample, trial: int, run: Callable[[Values], Values]) -> tuple[Sample, Values]:
         """The whole sample and the reference's outputs on it. Later trials vary the values and sizes."""
         if given.values.keys() >= self.slots.keys():
+            self.accepted_in.setdefault(trial, (Sizing(), Filling()))
             return given, run(given.values)
         tried: set[str] = set()
         reasons: list[str] = []
@@ -54,7 +58,7 @@ class Chooser:
         pending: list[tuple[Sizing, Filling]] = []
         while len(tried) < MAX_GUESSES and (guess := pending.pop() if pending else next(guesses, None)):
             sizing, filling = guess
-            sample = self._generate(given, trial, sizing, filling)
+            sample = self.generate(given, (trial,), sizing, filling)
             signature = repr(
                 [(name, np.shape(sample.values[name]), sample.origins[name]) for name in self.slots]
             ) + str(filling.choice % 2)
@@ -68,16 +72,17 @@ class Chooser:
                 pending += _hinted(str(rejection), sizing, filling)
                 continue
             if not (share := _nan_share(outputs)):
-                self.accepted = self.accepted if trial else guess
+                self.accepted_in.setdefault(trial, guess)
                 return sample, outputs
             if share < 0.5 and fallback is None:
-                fallback = sample, outputs
+                fallback, fallback_guess = (sample, outputs), guess
             reasons.insert(0, "its outputs are NaN")
             pending = [(sizing, replace(filling, floats=mode)) for mode in range(len(FLOAT_RANGES) - 1, 0, -1)]
             guesses = iter(())
         missing = [name for name in self.slots if name not in given.values]
         advice = f"Supply {', '.join(f'{name!r} ({self.slots[name]})' for name in missing)} with --inputs FILE.npz"
         if fallback:
+            self.accepted_in.setdefault(trial, fallback_guess)
             fallback[0].notes.append(f"Some outputs are NaN on every input that was tried. {advice}.")
             return fallback
         raise CannotCheck(
@@ -86,7 +91,7 @@ class Chooser:
         )
 
     def _guesses(self, trial: int) -> Iterator[tuple[Sizing, Filling]]:
-        sizing, filling = self.accepted
+        sizing, filling = self.accepted_in.get(0, (Sizing(), Filling()))
         if trial:
             stretch = sizing.stretch * TRIAL_STRETCHES[trial % len(TRIAL_STRETCHES)]
             other = replace(sizing, batch=(2, 1, 3)[trial % 3], past=0 if trial % 2 else sizing.past)
@@ -104,14 +109,14 @@ class Chooser:
         yield sizing, replace(filling, narrow=True)
         yield sizing, replace(filling, floats=1)
 
-    def _generate(self, given: Sample, trial: int, sizing: Sizing, filling: Filling) -> Sample:
+    def generate(self, given: Sample, draw: tuple[int, ...], sizing: Sizing, filling: Filling) -> Sample:
         options, roles = self.options, self.roles
         known = {name: value.shape for name, value in given.values.items() if isinstance(value, np.ndarray)}
         shapes = choose_shapes(self.slots, roles, known, options, sizing)
         total = sum(bytes_of(shapes[name], slot.dtype) for name, slot in self.slots.items())
         require_within_limit("The generated inputs", total)
         context = Context(
-            shapes, self._length(shapes), self._past(shapes), np.random.default_rng([options.seed, trial])
+            shapes, self._length(shapes), self._past(shapes), np.random.default_rng([options.seed, *draw])
         )
         sample = Sample(dict(given.values), dict(given.origins), list(given.notes))
         for name, slot in self.slots.items():

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -27,6 +28,7 @@ AXES = {("CumSum", 1), ("Slice", 1), ("Slice", 3), ("Squeeze", 1), ("Unsqueeze",
 LENGTHS = {("GRU", 4), ("LSTM", 4), ("RNN", 4), ("Range", 1), ("ReverseSequence", 1)}
 COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 CONTROL_SIZE = 4
+SPAN = 2**16  # a larger number says nothing about the values of an input
 SAMPLE_RATE = 16000
 
 
@@ -36,6 +38,9 @@ class Role:
     table: int | None = None  # the smallest table that the values index
     table_input: tuple[str, int] | None = None  # the same, where the table is an axis of another input
     choices: list[float] = field(default_factory=list)  # what the graph compares the input with
+    bounds: list[float] = field(default_factory=list)  # the same for less and greater
+    span: tuple[int, int] | None = None  # of the whole numbers that the graph provides for
+    is_sample_rate: bool = False
     sizes: dict[int, int] = field(default_factory=dict)  # axes that a weight fixes
 
 
@@ -64,6 +69,7 @@ class Uses:
         tiny = slot.shape is not None and len(fixed) == len(slot.shape) <= 1 and sum(fixed) <= CONTROL_SIZE
         for node, position, offset in self._uses(slot.name):
             use, other = (node.op_type, position), node.input[1 - position] if len(node.input) == 2 else ""
+            self._note_span(role, node, position, other)
             if self._note_table(role, node, position, offset):
                 purposes.add("index")
             elif node.op_type == "Equal" and tiny and (value := self._scalar(other)) is not None:
@@ -77,9 +83,35 @@ class Uses:
         role.purpose = self._purpose(slot, role, purposes, tiny and others)
         return role
 
+    def deciding(self, conditions: Iterable[str]) -> set[str]:
+        """The tensors whose values, and not only their shapes, lead to these."""
+        found, pending = set(conditions), list(conditions)
+        while pending:
+            maker = self._maker(pending.pop())
+            new = set() if maker.op_type in ("Shape", "Size") else set(walk.operands(maker)) - found
+            found |= new
+            pending += new
+        return found
+
+    def _note_span(self, role: Role, node: NodeProto, position: int, other: str) -> None:
+        """A one-hot by comparison, a threshold, a clip, or a division that brings the values to about 1."""
+        numbers: list[float] = []
+        if node.op_type in (*COMPARISONS, "Equal") and other in self.constants and math.prod(self._dims(other)) <= SPAN:
+            value = constant_value(self.constants[other], self.graph.folder)
+            numbers = value.ravel().tolist() if value is not None and value.dtype.kind in "iuf" else []
+            role.bounds += numbers if len(numbers) == 1 else []
+        elif node.op_type == "Clip" and position == 0:
+            numbers = [bound for name in node.input[1:] if (bound := self._scalar(name)) is not None]
+        elif (node.op_type, position) in (("Div", 0), ("Mod", 0)) or node.op_type == "Mul":
+            factor = self._scalar(other) or 0
+            numbers = [0, round(1 / factor) if node.op_type == "Mul" and factor else factor]
+        if numbers := [number for number in (*numbers, *(role.span or ())) if abs(number) <= SPAN]:
+            role.span = int(min(numbers)), int(max(numbers))
+
     def _purpose(self, slot: Slot, role: Role, purposes: set[str], tiny: bool) -> Purpose:
         name, whole, rank = slot.name.lower(), slot.dtype.kind in "iu", len(slot.shape or ())
         if whole and re.fullmatch(r"sr|sampl(e|ing)_?rate", name):
+            role.is_sample_rate = True
             role.choices.sort(key=lambda rate: rate != SAMPLE_RATE)
             role.choices = role.choices or [SAMPLE_RATE]
         if role.choices:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..arrays import Value, Values
+from ..arrays import Value, Values, type_text
 from ..errors import CannotCheck, suggest
 from ..files import named_path
 from ..options import Source
@@ -15,12 +15,26 @@ from . import formats
 from .adapt import adapt
 from .slots import Slot
 
+DESCRIBED = 4
+
 
 @dataclass
 class Sample:
     values: dict[str, Value] = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+
+
+def described(values: Values) -> str:
+    """The types of the first few inputs, and the values of those that are a single whole number."""
+
+    def text(name: str, value: Value) -> str:
+        single = getattr(value, "size", 0) == 1 and value.dtype.kind in "biu"
+        return f"{name} = {value.item()}" if single else f"{name} {type_text(value)}"
+
+    texts = [text(*item) for item in values.items()]
+    shown = [item for number, item in enumerate(texts) if number < DESCRIBED or " = " in item]
+    return ", ".join(shown) + (f" and {len(texts) - len(shown)} more" if len(shown) < len(texts) else "") or "no inputs"
 
 
 def read_samples(sources: Sequence[Source], slots: Mapping[str, Slot]) -> list[Sample]:

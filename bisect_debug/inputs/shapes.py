@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,16 @@ FRAMES = [128, 64, 32, 256, 16, 80, 3000, 512, 8, 4]
 VOLUME = 32
 RUNGS = len(IMAGES)
 PAST = 6
+STRIDE = 32  # of most image networks
+
+
+class Sides(enum.Enum):
+    """After the usual ones, in the order tried. The others are smaller, to be quick."""
+
+    USUAL = enum.auto()
+    ODD = enum.auto()
+    ODD_WIDTH = enum.auto()  # for a model that takes one height only
+    OBLONG = enum.auto()  # for one that takes multiples of its stride only
 
 
 @dataclass(frozen=True)
@@ -39,6 +50,7 @@ class Sizing:
     past: int = PAST  # entries already in a cache
     stretch: float = 1.0  # applied to lengths and image sides
     rank: int = 2  # of an input that declares none
+    sides: Sides = Sides.USUAL
 
 
 def choose_shapes(
@@ -147,7 +159,14 @@ def _default(kind: str, sizing: Sizing) -> int:
     height, width = IMAGES[sizing.rung]
     lengths = {"tokens": TOKENS, "samples": SAMPLES, "frames": FRAMES}
     size = lengths[kind][sizing.rung] if kind in lengths else {"height": height, "width": width}.get(kind, VOLUME)
-    return max(round(size * sizing.stretch), 1)
+    size = max(round(size * sizing.stretch), 1)
+    if sizing.sides is Sides.USUAL or (kind == "height" and sizing.sides is Sides.ODD_WIDTH):
+        return size
+    if kind not in ("height", "width"):
+        return max(size // 2, 1) if sizing.sides is Sides.OBLONG else round(0.6 * size) | 1
+    # One above a multiple stays odd through each halving that rounds up, and one below through each that rounds down.
+    share, step = (0.7, 1) if kind == "height" else (0.55, -1)
+    return STRIDE * max(round(share * size / STRIDE), 1) + (0 if sizing.sides is Sides.OBLONG else step)
 
 
 def _sum_of(expression: str, symbols: Mapping[str, int]) -> int:

@@ -82,7 +82,10 @@ def integer_range(slot: Slot, role: Role, how: Filling, context: Context) -> tup
         return (1, 1) if how.floats else (0, 1)
     if slot.dtype.itemsize == 1 and role.purpose == "data":
         return max(int(np.iinfo(slot.dtype).min), 1 if how.floats else -128), int(np.iinfo(slot.dtype).max)
-    return 1, 9
+    low, high = role.span if role.span and role.purpose == "data" else (1, 9)
+    return max(min(low, 1), 1 if how.floats else int(np.iinfo(slot.dtype).min)), min(
+        max(high, 9), np.iinfo(slot.dtype).max
+    )
 
 
 def fill_as_told(

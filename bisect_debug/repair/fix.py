@@ -21,9 +21,11 @@ from ..errors import CannotCheck
 from ..experiment.observation import NO, YES
 from ..experiment.oracle import Oracle, OutOfTime
 from ..explain import describe
+from ..explain.opinion import second_opinion
 from ..graph import external
 from ..graph.cut import CannotCut
 from ..graph.load import require_own_data
+from ..inputs.cover import Answered
 from ..inputs.samples import Sample
 from ..records import Repair
 from ..report import words
@@ -34,7 +36,7 @@ from . import edit
 from .workaround import Workarounds
 
 MAX_ROUNDS = 6  # one fault can hide another, and fresh inputs can show more
-FRESH_SAMPLES, MAX_FRESH_SAMPLES = 3, 16
+FRESH_SAMPLES, MAX_FRESH_SETS = 3, 8
 MAX_SOURCES = 64
 TIMED_RUNS = 3
 
@@ -51,13 +53,7 @@ def repair(original: Model, first: Comparison, faults: Sequence[Fault], path: Pa
             model = attempt.rewrite(model, faults, f"fix{round_number}_")
             if not (faults := attempt.check(model)):
                 _write(model, path)
-                return Repair(
-                    str(path),
-                    attempt.changes(),
-                    attempt.checks(),
-                    (),
-                    _cost(original.oracle, first, _compared(model, first.sample)),
-                )
+                return Repair(str(path), attempt.changes(), attempt.checks(), (), _cost(model, first))
         raise GaveUp(*(f"{_title(fault)}, after {MAX_ROUNDS} rounds of rewrites" for fault in faults))
     except GaveUp as reason:
         remaining = reason.args
@@ -73,15 +69,18 @@ class _Attempt:
         self.original, self.first, self.oracle = original, first, original.oracle
         self.workarounds = Workarounds(original.oracle)
         self.done: dict[tuple[str, str], list[str]] = {}  # the nodes, by op type and what was done
-        self.agreed: list[Comparison] = []
+        self.agreed: list[Sample] = []
         self.fresh = 0  # of those that agreed
         self.set_aside: list[Comparison] = []
+        self._fresh_sets: list[list[Sample]] = []
+        self._asked: set[tuple[str, ...]] = set()
 
     def rewrite(self, model: Model, faults: Sequence[Fault], tag: str) -> Model:
         self.workarounds.tag, oracle = tag, self.oracle
         replacements: dict[edit.Key, list[NodeProto]] = {}
         whole_model_edits, remaining = set(), []
         for fault in faults:
+            self._require_right_reference(fault)
             oracle.progress(f"trying workarounds for {_title(fault)}")
             attempts = [self.workarounds.workaround(part) for part in _rewritable(oracle, fault)]
             whole_model_edits |= {found.whole_model_edit for found in attempts} - {""}
@@ -100,32 +99,30 @@ class _Attempt:
             self.done["The model", description] = []
         folder, name = oracle.workspace.folder(), Path(self.original.options.fix or "").name
         external.save(proto, model.graph.folder, folder / name)
-        return Model(oracle, folder / name, replace(self.original.options, inputs=(), trials=1))
+        return Model(oracle, folder / name, replace(self.original.options, inputs=(), trials=1), model.closer_look)
 
     def check(self, model: Model) -> list[Fault]:
-        """The faults on the first sample that fails, bugs before rounding; none if the model holds."""
+        """The faults on the first call that fails, bugs before rounding; none if the model holds."""
         oracle, self.agreed, self.set_aside, self.fresh = self.oracle, [], [], 0
         rounding: list[Fault] = []
-        for sample, given in self._samples():
-            oracle.progress(f"checking the repaired model: sample {len(self.agreed) + len(self.set_aside) + 1}")
-            comparison = _compared(model, sample)
-            _require_equal(self.original, comparison)
-            if comparison.whole.passes is YES:
-                self.agreed.append(comparison)
-                self.fresh += not given and sample is not self.first.sample
-            else:
-                faults = diagnose(
-                    Remainder.whole(comparison.case, comparison.experiment, comparison.whole), oracle, every=True
-                ).faults
+        for samples, origin in self._sets():
+            calls = self._answered(model, samples)
+            while calls and (comparison := model.compare_on(calls)).whole.passes is not YES:
+                rest = Remainder.whole(comparison.case, comparison.experiment, comparison.whole)
+                faults = diagnose(rest, oracle, every=True).faults
                 if oracle.stopped:
                     raise OutOfTime
-                if _decides_nothing(faults, comparison, given):
+                if _decides_nothing(faults, comparison, origin == "given"):
                     self.set_aside.append(comparison)
                 elif rounding or not all(fault.rounding for fault in faults):
                     return faults
-                else:  # a bug that shows on the next sample may be what adds this rounding too
+                else:  # a bug that shows on the next call may be what adds this rounding too
                     rounding = faults
-            if self.fresh == FRESH_SAMPLES:
+                calls = [call for call in calls if call[0] is not comparison.sample]
+            agreed = list({id(sample): sample for sample, _ in calls}.values())
+            self.agreed += agreed
+            self.fresh += len(agreed) * (origin == "fresh")
+            if self.fresh >= FRESH_SAMPLES:
                 return rounding
         if rounding:
             return rounding
@@ -136,7 +133,7 @@ class _Attempt:
         return tuple(f"{what}{place}: {how}" for (what, how), place in places.items())
 
     def checks(self) -> tuple[str, ...]:
-        sizes = {tuple(map(type_text, item.sample.values.values())) for item in self.agreed}
+        sizes = {tuple(map(type_text, item.values.values())) for item in self.agreed}
         scope = f"{len(self.agreed)} sets of inputs, {self.fresh} of them fresh, in {words.count(len(sizes), 'size')}"
         checks = [f"It equals the original on the reference, and agrees with it on the target, on {scope}."]
         if self.set_aside:
@@ -146,23 +143,41 @@ class _Attempt:
                 f"On {len(self.set_aside)} more{own} it differs by up to {worst}, although every node is right for its "
                 "operands: the model itself amplifies float rounding, on any engine."
             )
-        return tuple(checks)
+        if missed := [item.label for item in self.original.branches.missed(self.agreed)]:
+            checks.append(f"No input was seen to reach these branches: {words.listing(missed)}.")
+        return (*checks, *self.workarounds.caveats)
 
-    def _samples(self) -> Iterator[tuple[Sample, bool]]:
-        """The user's, and whether they are; then generated ones of other values and sizes."""
+    def _sets(self) -> Iterator[tuple[Sequence[Sample], str]]:
+        """The calls that were compared, and then generated sets of other values, whatever inputs were given."""
         original = self.original
-        yield self.first.sample, bool(original.samples[0].values)
-        for given in original.samples if len(original.samples) > 1 else ():
-            yield original.chooser.complete(given, 0, original.reference.run)[0], True
-        for number in range(MAX_FRESH_SAMPLES):
-            yield (
-                original.chooser.complete(Sample(), original.options.trials + number, original.reference.run)[0],
-                False,
-            )
+        yield self.first.samples, "given" if original.is_given_inputs else "generated"
+        for number in range(MAX_FRESH_SETS):
+            if number == len(self._fresh_sets):
+                trial = number + (0 if original.is_given_inputs else original.options.trials)
+                self._fresh_sets.append([sample for sample, _ in original.generated(trial)])
+            yield self._fresh_sets[number], "fresh"
 
+    def _answered(self, model: Model, samples: Sequence[Sample]) -> list[Answered]:
+        """With the repaired model's results on the reference, which have to be the original's."""
+        self.oracle.progress(f"checking the repaired model on {words.count(len(samples), 'call')}")
+        distinct = {id(sample): sample for sample in samples}
+        calls = {key: model.completed(sample, 0) for key, sample in distinct.items()}
+        for before, after in zip(
+            *(item.outputs_on(list(calls.values())) for item in (self.original, model)), strict=True
+        ):
+            for name, value in before.items():
+                if not (difference := compare(name, value, after[name], SAME)).agrees:
+                    found = words.difference(difference)
+                    raise GaveUp(f"On the reference, the rewritten model differs from the original: {found}.")
+        return [calls[id(sample)] for sample in samples]
 
-def _compared(model: Model, sample: Sample) -> Comparison:
-    return model.compare_on([model.completed(sample, 0)])
+    def _require_right_reference(self, fault: Fault) -> None:
+        """A rewrite has to equal the original on the reference, so it would make a right target wrong."""
+        kind = tuple(sorted(fault.case.graph.nodes[node].op_type for node in fault.nodes))
+        if fault.symptom.is_wrong_result and kind not in self._asked:
+            self._asked.add(kind)
+            if (opinion := second_opinion(self.oracle, fault)) and opinion.blames == "reference":
+                raise GaveUp(f"{_title(fault)}. {opinion.text} Use another --reference.")
 
 
 def _rewritable(oracle: Oracle, fault: Fault) -> list[Fault]:
@@ -186,16 +201,6 @@ def _decides_nothing(faults: Sequence[Fault], comparison: Comparison, given: boo
     return not given or (fault.floor is not None and fault.floor.passes is NO and fault.floor.error > error / 2)
 
 
-def _require_equal(original: Model, repaired: Comparison) -> None:
-    before = original.frozen([repaired.case.feeds])
-    reference = original.oracle.reference.evaluate(before.cut(before.nodes, before.outputs))
-    for name, value in repaired.whole.expected.items():
-        if not (difference := compare(name, reference[name], value, SAME)).agrees:
-            raise GaveUp(
-                f"On the reference, the rewritten model differs from the original: {words.difference(difference)}."
-            )
-
-
 def _write(model: Model, path: Path) -> None:
     """The very files that were checked. The data goes first, so that the model never points at nothing."""
     checked_data, data = (file.with_name(f"{path.name}.data") for file in (model.path, path))
@@ -207,11 +212,13 @@ def _write(model: Model, path: Path) -> None:
             os.replace(shutil.copyfile(checked_data, draft.with_name(data.name)), data)
 
 
-def _cost(oracle: Oracle, before: Comparison, after: Comparison) -> float | None:
+def _cost(repaired: Model, before: Comparison) -> float | None:
     """None if the original does not run."""
     if not before.whole.actual:
         return None
-    times = [oracle.seconds(item.case, item.experiment) for item in (before, after) * TIMED_RUNS]
+    after = repaired.compare_on([repaired.completed(before.sample, 0)])
+    cases = [(replace(item.case, calls=item.case.calls[-1:]), item.experiment) for item in (before, after)]
+    times = [repaired.oracle.seconds(*item) for item in cases * TIMED_RUNS]
     old, new = (min(filter(None, times[side::2]), default=0.0) for side in (0, 1))
     return round(new / old, 2) if old and new else None
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, helper, numpy_helper
+from onnx import NodeProto, defs, helper, numpy_helper
 
 from ..arrays import Array
 from ..graph import walk
@@ -58,6 +58,7 @@ class Site:
         return f"{next(filter(None, self.node.output))}/{self.tag}{len(self.nodes)}_{hint}"
 
     def op(self, op_type: str, *operands: Operand, **attributes: Any) -> str:
+        require(defs.has(op_type, self.opset))
         inputs = [self._named(operand) for operand in operands]
         name = self.new_name(op_type)
         self.nodes.append(helper.make_node(op_type, inputs, [name], name, **attributes))
@@ -82,6 +83,11 @@ class Site:
         if self.opset < 13:
             return self.op(op_type, operand, axes=list(axes))
         return self.op(op_type, operand, np.array(axes, np.int64))
+
+    def mean(self, operand: Operand, axes: Sequence[int]) -> str:
+        if self.opset < 18:
+            return self.op("ReduceMean", operand, axes=list(axes))
+        return self.op("ReduceMean", operand, np.array(axes, np.int64))
 
     def finish(self, results: str | Sequence[str]) -> list[NodeProto]:
         """The replacement, with `results` under the names of the node's own outputs."""

@@ -1,8 +1,8 @@
-"""Trying rewrites on a fault's own cut, the least intrusive first."""
+"""Trying rewrites on a fault's own cut, the cheapest first."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,9 +19,17 @@ from ..graph.cut import CannotCut, Cut
 from ..graph.index import Graph, reach
 from ..tolerance import SAME, compare
 from . import edit, rewrites
+from .edges import Edges, at_edges
 from .site import Rewrite, Site, require
 
 Step = tuple[Rewrite, int]  # and the node that it is applied to
+Test = Callable[[Sequence[Step]], bool]
+MAX_FLAWED = 3  # cures that are wrong at some edge; after so many it is the target that is wrong there
+# Roughly, in passes over a tensor. Any other op takes one.
+COSTS = {
+    **dict.fromkeys(["Constant", "Shape"], 0),
+    **dict.fromkeys(["Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"], 8),
+}
 
 
 @dataclass
@@ -33,12 +41,17 @@ class Workaround:
     whole_model_edit: str = ""
     tried: list[str] = field(default_factory=list)
 
+    @property
+    def cost(self) -> int:
+        return _cost(node for nodes in self.replacements.values() for node in nodes)
+
 
 class Workarounds:
     """Remembers what worked for each kind of fault, and what has been applied to each place already."""
 
     def __init__(self, oracle: Oracle) -> None:
         self._oracle, self.tag = oracle, "fix"
+        self.caveats: dict[str, None] = {}
         self._worked: set[tuple[Rewrite, str]] = set()
         self._applied: set[tuple[Rewrite, str]] = set()
 
@@ -58,22 +71,55 @@ class Workarounds:
         def is_unproven(steps: Sequence[Step]) -> bool:
             return not all((rewrite, graph.nodes[node].op_type) in self._worked for rewrite, node in steps)
 
-        for steps in sorted(filter(is_new, self._plans(case, nodes)), key=is_unproven):
-            found = self._written(case, steps)
-            if not found.replacements:
-                continue
+        flawed: list[tuple[list[Step], Edges]] = []
+        for steps, found in self._cheapest_first(fault, nodes, is_new, is_unproven):
             tried += [f"{op_type}: {what}" for op_type, what, _ in found.changes]
             touched = {node for _, node in steps}
             between = (
                 reach(nodes, graph.children) & reach(touched, graph.parents.__getitem__) if touched - nodes else set()
             )
             piece = case.cut(nodes | between)
-            if self._cures(fault, piece, edit.replaced(piece.model, found.replacements)):
-                steps = [*steps, *((steps[0][0], node) for node in self._alike(fault, steps))]
-                self._worked.update((rewrite, graph.nodes[node].op_type) for rewrite, node in steps)
-                self._applied.update((rewrite, graph.labels[node]) for rewrite, node in steps)
-                return self._written(case, steps)
+            if not self._cures(fault, piece, model := edit.replaced(piece.model, found.replacements)):
+                continue
+            edges = at_edges(self._oracle, piece, model) if is_unproven(steps) else Edges()
+            if edges.is_worse:
+                tried[-1] += f", which is wrong at {edges.is_worse}"
+            elif edges.flaws:
+                flawed.append((steps, edges))
+            else:
+                return self._chosen(fault, steps, edges)
+            if len(flawed) == MAX_FLAWED:
+                break
+        if flawed:
+            return self._chosen(fault, *min(flawed, key=lambda item: len(item[1].flaws)))
         return Workaround(tried=list(dict.fromkeys(tried)))
+
+    def _cheapest_first(
+        self, fault: Fault, nodes: frozenset[int], is_new: Test, is_unproven: Test
+    ) -> Iterator[tuple[list[Step], Workaround]]:
+        """What has worked before, and then by what it adds to a run. One node is no fusion: barriers come last."""
+        graph, plans = fault.case.graph, list(filter(is_new, self._plans(fault.case, nodes)))
+        barriers = [[(rewrite, node)] for rewrite in rewrites.BARRIERS for node in sorted(nodes)]
+        barriers = list(filter(is_new, barriers)) if fault.kind != "unsupported" or len(nodes) > 1 else []
+        first, last = (plans, barriers) if len(nodes) == 1 else (plans + barriers, [])
+        proven = [steps for steps in (*first, *last) if not is_unproven(steps)]
+        for group in (proven, filter(is_unproven, first), filter(is_unproven, last)):
+            written = [(steps, found) for steps in group if (found := self._written(fault.case, steps)).replacements]
+            yield from sorted(
+                written, key=lambda item: item[1].cost - _cost(graph.nodes[node] for node in {n for _, n in item[0]})
+            )
+
+    def _chosen(self, fault: Fault, steps: list[Step], edges: Edges) -> Workaround:
+        graph = fault.case.graph
+        what = f"The rewritten {' + '.join(graph.nodes[node].op_type for _, node in steps)}"
+        if edges.flaws:
+            self.caveats[f"{what} is not right on the target at {' or '.join(edges.flaws)}."] = None
+        if edges.spreads:
+            self.caveats[f"{what} spreads a NaN or an infinity to more elements than the original does."] = None
+        steps = [*steps, *((steps[0][0], node) for node in self._alike(fault, steps))]
+        self._worked.update((rewrite, graph.nodes[node].op_type) for rewrite, node in steps)
+        self._applied.update((rewrite, graph.labels[node]) for rewrite, node in steps)
+        return self._written(fault.case, steps)
 
     def _plans(self, case: Case, nodes: frozenset[int]) -> Iterator[list[Step]]:
         graph, order = case.graph, sorted(nodes)
@@ -82,8 +128,6 @@ class Workarounds:
             return ([(rewrite, node)] for rewrite in family for node in among)
 
         yield from each(rewrites.SPELLINGS, order)
-        # One node is no fusion, so a barrier is the last resort for it.
-        yield from each(rewrites.BARRIERS if len(order) > 1 else [], order)
         yield from each([*rewrites.RANK_CHANGES, *rewrites.LOWERINGS], order)
         # Nodes that convert only together have to be lowered together.
         own = [
@@ -97,14 +141,13 @@ class Workarounds:
             nodes, lambda node: [c for c in graph.children(node) if graph.static.issuperset(graph.results[c])]
         )
         yield from each(rewrites.FOLDINGS, sorted(constant))
-        yield from each(rewrites.BARRIERS if len(order) == 1 else [], order)
 
     def _alike(self, fault: Fault, steps: Sequence[Step]) -> list[int]:
         """The other nodes that have the same fault, whether or not it showed in them on these inputs."""
         (rewrite, index), graph = steps[0], fault.case.graph
         if fault.kind == "unsupported":
             return sorted(fault.nodes - {index})
-        if rewrite not in rewrites.SPELLINGS:
+        if rewrite not in rewrites.SPELLINGS or len(fault.nodes) > 1:
             return []
         form = graph.nodes[index].op_type, [item.name for item in graph.nodes[index].attribute]
         others = ((node, graph.nodes[node]) for node in sorted(fault.case.nodes - {index}))
@@ -153,3 +196,7 @@ class Workarounds:
         if fault.rounding and rewritten.passes is YES:
             return rewritten.error < oracle.observe(old, Experiment(fault.nodes, tolerance)).error / 10
         return rewritten.passes is YES
+
+
+def _cost(nodes: Iterable[NodeProto]) -> int:
+    return sum(COSTS.get(node.op_type, 1) for node in nodes)

@@ -82,6 +82,9 @@ def outcome(report: Report) -> Rows:
             rows += [("it says", text) for text in report.failure.message.splitlines()]
     if report.runs:
         rows.append(("runs", f"wrong in {report.runs.wrong} of {report.runs.total} runs"))
+    if report.verdict == "match":
+        calls = [("covered", f"call {number}: {text}") for number, text in enumerate(report.covered, 1)]
+        rows += _few(calls) * (len(calls) > 1) + _few([("never ran", text) for text in report.unrun_branches])
     return rows
 
 

@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..arrays import type_text
+from ..diagnose.calls import closer_look, diagnose_calls
 from ..diagnose.fault import Fault
-from ..diagnose.loop import diagnose
 from ..diagnose.remainder import Remainder
 from ..errors import CannotCheck
 from ..experiment.observation import NO
@@ -19,8 +19,10 @@ from ..experiment.oracle import Oracle
 from ..experiment.start import Started
 from ..explain import cures, describe, opinion
 from ..graph.cut import CannotCut
+from ..inputs.samples import described
 from ..options import Options
 from ..records import InputUsed, Opinion, Report
+from ..report import words
 from ..verdict.against import Broken, Missing
 from ..verdict.comparison import Comparison
 from ..verdict.model import Model
@@ -31,7 +33,7 @@ def run(path: Path, options: Options, search: bool, started: Started, progress: 
     oracle = Oracle.of(started, path, options, progress)
     oracle.read_ahead = search or options.wants_layers
     try:
-        model = Model(oracle, path, options)
+        model = Model(oracle, path, options, closer_look)
         comparison = model.compare()
     except Broken as broken:
         report = _with_missing(_blank(oracle, path, options), [broken.missing], search)
@@ -42,6 +44,8 @@ def run(path: Path, options: Options, search: bool, started: Started, progress: 
     oracle.deadline = time.monotonic() + (options.max_time or math.inf)
     if report.verdict == "diverged" and search:
         report, faults = _diagnosed(report, model, comparison)
+    if report.verdict == "match":
+        report = _with_caveats(report, model, comparison)
     report = _with_missing(report, model.missing, search)
     report = replace(report, notes=(*oracle.engine_notes, *report.notes))
     return write_files(report, oracle, options, (model, comparison), faults)
@@ -62,7 +66,19 @@ def _verdict(report: Report, comparison: Comparison) -> Report:
         failure=seen.failure,
         runs=comparison.runs,
         notes=comparison.notes,
+        covered=tuple(described(item.values) for item in comparison.samples),
     )
+
+
+def _with_caveats(report: Report, model: Model, comparison: Comparison) -> Report:
+    """What a match does not cover."""
+    missed, notes = model.branches.missed(comparison.samples), model.stricter_ways(comparison)
+    if model.branches.problem:
+        missed, notes = [], [*notes, f"Which branches ran is not known: {model.branches.problem}"]
+    if untraced := [item.label for item in missed if not item.is_traced]:
+        notes.append(f"Which branches of {words.listing(untraced)} ran is not known.")
+    unrun = tuple(item.label for item in missed if item.is_traced)
+    return replace(report, unrun_branches=unrun, notes=(*report.notes, *notes))
 
 
 def _diagnosed(report: Report, model: Model, comparison: Comparison) -> tuple[Report, list[Fault]]:
@@ -74,7 +90,7 @@ def _diagnosed(report: Report, model: Model, comparison: Comparison) -> tuple[Re
         opinions[fault.observation] = oracle.workspace.submit(opinion.second_opinion, oracle, fault)
 
     rest = Remainder.whole(comparison.case, comparison.experiment, comparison.whole)
-    diagnosis = diagnose(rest, oracle, options.all_faults or bool(options.fix), found)
+    diagnosis = diagnose_calls(rest, comparison.others, oracle, options.all_faults or bool(options.fix), found)
     oracle.deadline, deadline = math.inf, oracle.deadline  # what was found is described, however late
     findings, tried = [], set[str]()
     for fault in diagnosis.faults:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ..errors import CannotCheck
 from ..experiment.case import Case
@@ -13,29 +13,37 @@ from ..experiment.oracle import Oracle
 from ..report import words
 from ..search.shrink import shrink
 
+# Whether a proven fault lies behind a call that passes, but not element by element.
+CloserLook = Callable[[Oracle, Case, Experiment, Observation], bool]
 
-def observe_in_order(
-    oracle: Oracle, case: Case, question: Callable[[Case], Experiment]
-) -> tuple[Case, Experiment, Observation, Observation]:
-    """The fewest calls that end in the first failure, with their experiment and answer, and the answer for all calls.
 
-    If none fails, the first call stands for all.
-    """
-    every = oracle.observe(case, replace(question(case), every_call=len(case.calls) > 1), tensors=True)
-    if len(case.calls) == 1:
-        return case, question(case), every, every
+@dataclass(frozen=True)
+class InOrder:
+    case: Case  # the fewest calls that end in the first failure; if none fails, the first call
+    seen: Observation  # of that case
+    every: Observation  # of all the calls
 
-    def tried(earlier: Collection[int]) -> tuple[Case, Experiment, Observation, Observation]:
-        part = replace(case, calls=tuple(case.calls[number] for number in sorted([*earlier, every.call])))
-        known = every.passes is not NO or (every.failure and every.failure.stage == "convert")
-        return part, question(part), every if known else oracle.observe(part, question(part), tensors=True), every
 
-    if (alone := tried(()))[2].passes is not YES or every.passes is YES:
+def observe_in_order(oracle: Oracle, case: Case, question: Experiment, closer_look: CloserLook) -> InOrder:
+    every = oracle.observe(case, replace(question, every_call=len(case.calls) > 1), tensors=True)
+
+    def part(*numbers: int) -> Case:
+        return case if len(case.calls) == 1 else replace(case, calls=tuple(case.calls[n] for n in sorted(numbers)))
+
+    def tried(earlier: Collection[int]) -> InOrder:
+        calls = part(*earlier, every.call)
+        return InOrder(calls, oracle.observe(calls, question, tensors=True), every)
+
+    for close in every.doubtful if every.passes is YES else ():
+        if closer_look(oracle, single := part(close.call), question, close):
+            return InOrder(single, close, replace(close, wrong_calls=1, passed_calls=every.passed_calls - {close.call}))
+    if every.passes is not NO or not every.call:
+        return InOrder(part(every.call), every, every)
+    if (alone := tried(())).seen.passes is not YES:
         return alone
-    before = frozenset(range(every.call))
-    if before and tried(before)[2].passes is NO:
-        return tried(shrink(before, lambda earlier: tried(earlier)[2].passes is NO))
-    return *alone[:2], replace(every, call=0), every  # it failed by chance, which the search is there to pin down
+    if tried(before := frozenset(range(every.call))).seen.passes is NO:
+        return tried(shrink(before, lambda earlier: tried(earlier).seen.passes is NO))
+    return replace(alone, seen=replace(every, call=0))  # it failed by chance, which the search is there to pin down
 
 
 def require_control(oracle: Oracle, seen: Observation) -> None:

@@ -22,3 +22,5 @@ class Comparison:
     sample: Sample
     runs: Runs | None = None
     notes: tuple[str, ...] = ()
+    others: tuple[Case, ...] = ()  # each further call that was not seen to pass
+    samples: tuple[Sample, ...] = ()  # all that were fed, in order

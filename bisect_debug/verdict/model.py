@@ -2,34 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..arrays import Values
+import numpy as np
+
+from ..arrays import Value, Values, is_float
 from ..errors import CannotCheck
 from ..experiment.case import Case
 from ..experiment.experiment import Experiment, Form, Isolation, Repeat
 from ..experiment.observation import NO, YES
 from ..experiment.oracle import Oracle
 from ..graph import external, randomness, walk
+from ..graph.dynamic import needs_values
 from ..graph.index import Graph, NotMade
 from ..graph.load import load, require_own_data
 from ..inputs.choose import Chooser, Rejected, weak_outputs
-from ..inputs.samples import Sample, read_samples
+from ..inputs.cover import Answered, covering
+from ..inputs.samples import Sample, described, read_samples
 from ..options import Options
 from ..records import Runs
 from . import against, named
-from .calls import observe_in_order, require_control
+from .branches import Branches
+from .calls import CloserLook, observe_in_order, require_control
 from .comparison import Comparison
 from .reference import ReferenceModel
 
-Answered = tuple[Sample, Values]  # a whole sample, and the reference's outputs on it
-
 
 class Model:
-    def __init__(self, oracle: Oracle, path: Path, options: Options) -> None:
-        self.oracle, self.path, self.options = oracle, path, options
+    def __init__(self, oracle: Oracle, path: Path, options: Options, closer_look: CloserLook) -> None:
+        self.oracle, self.path, self.options, self.closer_look = oracle, path, options, closer_look
         written = [*(file for file, _ in options.output_files), *([Path(f"{options.fix}.data")] if options.fix else [])]
         other_path = Path(options.against) if options.against else None
         self.other = other = load(other_path, written) if other_path else None
@@ -58,23 +61,34 @@ class Model:
         if self.random and oracle.target.spec.converted:
             raise CannotCheck("The model has random ops, which cannot be frozen in a converted file. Leave out model=.")
         self.reference = ReferenceModel(oracle.reference, other or graph, other_path or path, self.drawn)
+        self.branches = Branches(oracle.reference, other or graph)
         known = self.reference.graph.producer.keys() | self.reference.outputs
         self.outputs = tuple(name for name in dict.fromkeys(graph.outputs) if name in known)
 
+    @property
+    def is_given_inputs(self) -> bool:
+        return bool(self.samples[0].values)
+
     def compare(self) -> Comparison:
-        """On the user's samples, or on generated ones, once for each trial."""
-        first, failed, wrong, total = None, None, 0, 0
+        """On the user's samples, or on a generated set, once for each trial."""
+        comparisons, wrong, total = list[Comparison](), 0, 0
         for trial in range(self.options.trials):
             if trial:
                 self.oracle.start_afresh(self.path)
-            samples = [self.completed(given, trial) for given in self.samples]
-            comparison = self.compare_on(samples)
-            self.oracle.read_ahead, first = False, first or comparison
-            failed = failed or (comparison if comparison.asked.passes is NO else None)
+            samples = [self.completed(given, trial) for given in self.samples] if self.is_given_inputs else []
+            comparison = self.compare_on(samples or self.generated(trial))
+            self.oracle.read_ahead = False
+            if not comparisons or (comparison.asked.passes is NO and len(comparisons) == 1):
+                comparisons.append(comparison)
             wrong += comparison.runs.wrong if len(samples) > 1 and comparison.runs else comparison.asked.passes is NO
-            total += len(samples)
-        assert first
-        return replace(failed or first, runs=Runs(wrong, total)) if total > 1 else first
+            total += len(samples) or 1
+        shown = next((item for item in comparisons if item.asked.passes is NO), comparisons[0])
+        return replace(shown, runs=Runs(wrong, total)) if total > 1 else shown
+
+    def generated(self, trial: int) -> list[Answered]:
+        """Calls that cover what an application will send, with the first again at the end."""
+        first = self.completed(Sample(), trial)
+        return covering(self.chooser, first, trial, self.reference.run, self.branches)
 
     def completed(self, given: Sample, trial: int) -> Answered:
         self.oracle.progress("running the reference")
@@ -99,13 +113,18 @@ class Model:
                     "The target's own random numbers were not checked."
                 )
             else:
-                case = first
+                case, samples = first, samples[:1]
         if self.options.names and len(case.calls) > 1:  # each named tensor takes a run of its own for each sample
             each = [self.compare_on([sample]) for sample in samples]
             wrong = [item for item in each if item.asked.passes is NO]
-            return replace((wrong or each)[0], runs=Runs(len(wrong), len(each)))
-        case, experiment, whole, every = observe_in_order(oracle, case, self._question)
-        sample = samples[every.call][0]
+            runs = Runs(len(wrong), len(each)) if self.is_given_inputs else None
+            return replace((wrong or each)[0], runs=runs, samples=tuple(sample for sample, _ in samples))
+        experiment = self._question(case)
+        fed = observe_in_order(oracle, case, experiment, self.closer_look)
+        whole, every, sample = fed.seen, fed.every, samples[fed.every.call][0]
+        distinct = {id(samples[n][0]): n for n in reversed(range(len(case.calls))) if samples[n][0] is not sample}
+        others = [replace(case, calls=(case.calls[n],)) for n in sorted(set(distinct.values()) - every.passed_calls)]
+        case = fed.case
         asked = (
             named.observe(oracle, case, experiment, whole, self.options.names, notes) if self.options.names else whole
         )
@@ -119,14 +138,42 @@ class Model:
                 else "The target gives different results from one process to the next."
             )
         if len(case.calls) > 1:
-            notes.append(f"It fails only after {len(case.calls) - 1} of the earlier calls to the same loaded model.")
+            earlier = "; ".join(described(call.feeds) for call in case.calls[:-1])
+            notes.append(f"These inputs fail only after earlier calls to the same loaded model: {earlier}.")
+        if whole.is_close:
+            notes.append(
+                "The outputs are within 1% of their scale, but some elements are off by more than 1% of their own "
+                "size, and a wrong node is the cause."
+            )
+        if asked.passes is YES:
+            _require_numbers(asked.expected, [results for _, results in samples] if not self.options.names else [])
         if asked.passes is YES and (weak := weak_outputs(asked.expected)):
             notes.append(
                 f"On these inputs {', '.join(map(repr, weak[:3]))} is constant, empty or saturated, so a match there "
                 "means little. Give real inputs with --inputs."
             )
-        runs = Runs(every.wrong_calls, len(samples)) if len(samples) > 1 else asked.runs
-        return Comparison(case, experiment, whole, asked, sample, runs, (*sample.notes, *notes))
+        runs = Runs(every.wrong_calls, len(samples)) if len(samples) > 1 and self.is_given_inputs else asked.runs
+        all_notes, all_samples = (*sample.notes, *notes), tuple(item for item, _ in samples)
+        return Comparison(case, experiment, whole, asked, sample, runs, all_notes, tuple(others), all_samples)
+
+    def stricter_ways(self, passed: Comparison) -> list[str]:
+        """Notes on other ways of running the target that fail, tried only if a shape or a branch needs a value."""
+        notes, ways = [], self.oracle.target.traits.static_ways
+        for name, options in ways.items() if passed.case.file and needs_values(self.graph) else ():
+            experiment = replace(passed.experiment.repeated(Repeat.PROBE), variant=tuple(options.items()))
+            if (seen := self.oracle.observe(passed.case, experiment)).passes is NO:
+                what = "cannot run this model" if seen.failure else "gives wrong results for this model"
+                notes.append(f"{name} {what}. The match does not hold for an application that uses it.")
+        return notes
+
+    def outputs_on(self, calls: Sequence[Answered]) -> Iterator[Values]:
+        """The reference's, on calls that may be another model's. Random ops draw what they drew there."""
+        for sample, results in calls:
+            if self.random:
+                case = self.frozen([{**sample.values, **self._draws(results)}])
+                yield self.oracle.reference.evaluate(case.cut(case.nodes, case.outputs), apart=True)
+            else:
+                yield self.reference.run(sample.values)
 
     def frozen(self, calls: Sequence[Values]) -> Case:
         """`calls` include the values that random ops are frozen to."""
@@ -157,3 +204,15 @@ class Model:
 
     def _draws(self, results: Values) -> Values:
         return {name + randomness.DRAWN: results[name] for name in self.drawn}
+
+
+def _require_numbers(expected: Values, every_call: Sequence[Values]) -> None:
+    def is_all_nan(value: Value) -> bool:
+        return bool(is_float(value) and value.size and np.isnan(value).all())
+
+    for name in filter(lambda name: is_all_nan(expected[name]), expected):
+        if all(is_all_nan(results.get(name, expected[name])) for results in every_call):
+            raise CannotCheck(
+                f"{name!r} is nothing but NaN on both engines, so their agreement says nothing. "
+                "Give inputs on which the model computes numbers, with --inputs."
+            )

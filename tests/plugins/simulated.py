@@ -10,6 +10,7 @@ renamed     the first name survives, and stands for the second tensor
 as_output   wrong only where it is an output of the model that nothing reads
 in_body     wrong only inside an If or a Loop
 flaky       wrong in every other process
+stale       wrong once a loaded model has been called with two shapes
 stray       what lies in new memory is added to it
 unfeedable  it cannot be fed
 crash       the process dies at `stage`, convert or run
@@ -69,8 +70,18 @@ class Simulated(Engine):
         hidden = {quirk["to"][0] for quirk in _acting(graph, script) if quirk["does"] == "fused"}
         return {name for node in graph.node for name in node.output if name not in hidden}
 
-    def run(self, program, feeds, outputs):
+    def load(self, program, feeds, outputs):
+        shapes = set()
+
+        def call(feeds):
+            shapes.add(tuple(value.shape for value in feeds.values()))
+            return self.called(program, feeds, outputs, resized=len(shapes) > 1)
+
+        return call
+
+    def called(self, program, feeds, outputs, resized):
         model, script = _opened(program)
+        script = [{**quirk, "does": "wrong"} if quirk["does"] == "stale" and resized else quirk for quirk in script]
         for quirk in script:
             if quirk["does"] == "unfeedable" and quirk["to"][0] in feeds:
                 raise CannotExchange(f"{quirk['to'][0]!r} cannot be fed")

@@ -12,7 +12,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import ClassVar
@@ -41,6 +41,12 @@ class NativeMnn(Mnn):
     patchable = False
     noise = f".*(NotAnOp|Converted Failed).*|{Mnn.noise}"
 
+    def __init__(self, options: Mapping[str, str], printed: Callable[[], str]) -> None:
+        super().__init__(options, printed)
+        self.static_ways = {}
+        if self.session:
+            raise CannotCheck("MNNConvert runs a model through the Module API only. Add converter=pymnn.")
+
     def describe(self) -> str:
         converter = self.options["converter"]
         done = subprocess.run([converter, "--version"], capture_output=True, text=True, errors="replace")
@@ -58,7 +64,7 @@ class NativeMnn(Mnn):
             resources.end_like(status)  # so that it is reported as any other crash is
 
     def config(self) -> dict[str, int]:
-        return {"backend": self.device, "precision": self.precision, **({} if self.device else {"mode": self.threads})}
+        return {**super().config(), **({} if self.device else {"mode": self.threads})}
 
     def load(self, program: Path, feeds: Values, outputs: Sequence[str]) -> Loaded:
         """Each call is a process of its own, so none can affect the next."""

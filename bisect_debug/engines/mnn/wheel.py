@@ -20,6 +20,7 @@ from . import compression
 from . import options as given
 from .file import require_weights, tensor_names, weight_file, weighted_layers
 from .script import script
+from .session import open_session
 
 DEVICES = {"cpu": 0, "metal": 1, "cuda": 2, "opencl": 3, "nn": 5, "opengl": 6, "vulkan": 7}
 SWITCHES = {
@@ -38,7 +39,15 @@ LEFT_TO_THE_CPU = re.compile(r"[Dd]on't support (?:type \[?|\d+, |for .*, type=)
 
 
 class Mnn(Engine):
-    defaults: ClassVar[Mapping[str, str]] = {"args": "", "precision": "normal", "threads": "1", "device": "cpu"}
+    defaults: ClassVar[Mapping[str, str]] = {
+        "args": "",
+        "precision": "normal",
+        "threads": "1",
+        "device": "cpu",
+        "api": "module",
+        "memory": "normal",
+    }
+    run_options = ("api", "memory", "precision", "threads")
     patchable = forkable = True
     noise = rf"^(\[\d\d:\d\d:\d\d\] \S*:\d+: )?(({ROUTINE}).*)?"
 
@@ -53,6 +62,10 @@ class Mnn(Engine):
         self.plan = compression.read_plan(Path(plan)) if plan else None
         self.device, self.precision = self.choice("device", DEVICES), self.choice("precision", PRECISIONS)
         self.threads = self.number("threads") or 1
+        self.session = self.choice("api", {"module": False, "session": True})
+        self.memory = self.choice("memory", {"normal": 0, "low": 2})
+        self.patchable = self.patchable and not self.session
+        self.static_ways = {} if self.session else {"MNN's Session API (mnn:api=session)": {"api": "session"}}
         self.rounding = self._rounding()
         self.notes += given.surprises(self.arguments)
         if self.precision == PRECISIONS["low"] and not self.device and "fp16:0" in printed():
@@ -108,13 +121,15 @@ class Mnn(Engine):
         return tensor_names(program)
 
     def config(self) -> dict[str, int]:
-        return {"backend": self.device, "precision": self.precision, "numThread": self.threads}
+        return {"backend": self.device, "precision": self.precision, "numThread": self.threads, "memory": self.memory}
 
     def load(self, program: Path, feeds: Values, outputs: Sequence[str]) -> Loaded:
         known = tensor_names(program)
         inputs = [name for name in feeds if name in known]
         for name in inputs:  # a model that cannot be fed is not judged, even by whether it loads
             narrowed(name, feeds[name])
+        if self.session:
+            return self._session(program, inputs, outputs)
         # Without a runtime manager the loader takes four threads, whatever it is told.
         runtime = self.mnn.nn.create_runtime_manager((self.config(),))
         self.check_device()
@@ -136,8 +151,20 @@ class Mnn(Engine):
 
         return call
 
+    def _session(self, program: Path, inputs: Sequence[str], outputs: Sequence[str]) -> Loaded:
+        run = open_session(self.mnn, str(program), self.config(), outputs)
+
+        def call(feeds: Values) -> Values:
+            results = run({name: self._variable(name, feeds[name], None) for name in inputs})
+            self.check_device()
+            if not results:
+                raise Refused("run")
+            return dict(zip(outputs, results, strict=True))
+
+        return call
+
     def script(self, feeds: Values, expected: Values) -> Script:
-        return script(self.arguments, self.config(), self.options.get("converter", ""), feeds, expected)
+        return script(self.arguments, self.config(), self.options.get("converter", ""), self.session, feeds, expected)
 
     def check_device(self) -> None:
         """Refuse a run that is wholly on the CPU, and note the single ops that are, if the build names them."""

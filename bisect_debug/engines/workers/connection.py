@@ -41,6 +41,8 @@ class Traits:
     patchable: bool
     rounding: float
     exact_ops: list[str]
+    run_options: list[str]
+    static_ways: dict[str, dict[str, str]]
     noise: str
     renewable: bool  # a clean process takes this one's place within milliseconds
 

@@ -53,6 +53,8 @@ class Server:
             "patchable": bool(engine.patchable),
             "rounding": float(engine.rounding),
             "exact_ops": sorted(engine.exact_ops),
+            "run_options": list(engine.run_options),
+            "static_ways": {name: dict(options) for name, options in engine.static_ways.items()},
             "noise": engine.noise,
             "renewable": self.supervised,
         }
@@ -127,7 +129,7 @@ class Server:
 
 
 def _key(program: dict[str, Any], feeds: Values, outputs: Sequence[str]) -> tuple[object, ...]:
-    return (program["number"], *feeds, None, *outputs)
+    return (program["number"], *program["variant"].items(), *feeds, None, *outputs)
 
 
 def main() -> None:

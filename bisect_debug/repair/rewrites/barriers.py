@@ -26,7 +26,8 @@ def _own_maximum(site: Site, name: str) -> str:
 def _flattened(site: Site, name: str) -> str:
     """Leaves any packed layout."""
     flat = site.op("Reshape", name, np.array([-1], np.int64))
-    return site.op("Reshape", _own_maximum(site, flat), site.op("Shape", name))
+    empty_stays = {"allowzero": 1} if site.opset >= 14 else {}
+    return site.op("Reshape", _own_maximum(site, flat), site.op("Shape", name), **empty_stays)
 
 
 def _after(barrier: Barrier, site: Site) -> list[str]:

@@ -87,8 +87,33 @@ def explicit_pads(site: Site) -> list[str]:
         needed = (math.ceil(size / stride) - 1) * stride + (width - 1) * dilation + 1 - size
         require(needed >= 0)  # engines disagree on where a window starts when the input is more than enough
         totals.append(0 if mode == "VALID" else needed)
+    return site.again(**{**omitted, "auto_pad": None, "pads": _shared_out(totals, mode)})
+
+
+@rewrite("spelt out auto_pad as pads", "ConvTranspose")
+def explicit_transposed_pads(site: Site) -> list[str]:
+    mode, omitted = site.attribute("auto_pad", "NOTSET"), omitted_attributes(site)
+    require(mode != "NOTSET" and not site.attribute("output_shape"))
+    kernel = site.attribute("kernel_shape") or omitted["kernel_shape"]
+    strides, dilations = (site.attribute(name, [1] * len(kernel)) for name in ("strides", "dilations"))
+    sides = zip(kernel, strides, dilations, site.attribute("output_padding", [0] * len(kernel)), strict=True)
+    totals = [0 if mode == "VALID" else (width - 1) * gap + 1 + extra - stride for width, stride, gap, extra in sides]
+    require(min(totals) >= 0)
+    return site.again(**{**omitted, "auto_pad": None, "pads": _shared_out(totals, mode)})
+
+
+def _shared_out(totals: list[int], mode: str) -> list[int]:
     less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return site.again(**{**omitted, "auto_pad": None, "pads": more + less if mode == "SAME_LOWER" else less + more})
+    return more + less if mode == "SAME_LOWER" else less + more
+
+
+@rewrite("made its one-element constant a scalar", "Add", "Div", "Max", "Min", "Mul", "Pow", "Sub")
+def scalar_constant(site: Site) -> list[str]:
+    rank = max(site.example(name).ndim for name in site.node.input if not site.is_constant(name))
+    values = {name: site.example(name) for name in site.node.input if site.is_constant(name)}
+    single = {name: value.reshape(()) for name, value in values.items() if value.size == 1 and 0 < value.ndim <= rank}
+    require(single)
+    return site.again([single.get(name, name) for name in site.node.input])
 
 
 @rewrite("spelt out its split sizes", "Split")

@@ -12,6 +12,9 @@ from ...graph.cut import declare
 from ..site import Site, require, rewrite
 from .defaults import schema_of
 
+# Their definitions overflow at large values, or cancel at a large mean.
+UNSTABLE = ("GroupNormalization", "LayerNormalization", "MeanVarianceNormalization", "ReduceLogSumExp", "Softplus")
+
 
 @rewrite("replaced it with its definition from the ONNX specification")
 def specification_body(site: Site) -> list[str]:
@@ -19,7 +22,7 @@ def specification_body(site: Site) -> list[str]:
     schema: Any = schema_of(site)  # its stub lacks the function members
     fixed = [version for version in schema.function_opset_versions if version <= site.opset]
     typed = [version for version in schema.context_dependent_function_opset_versions if version <= site.opset]
-    require((fixed or typed) and not walk.bodies(node))
+    require((fixed or typed) and not walk.bodies(node) and node.op_type not in UNSTABLE)
     if fixed:
         text = schema.get_function_with_opset_version(max(fixed))
     else:

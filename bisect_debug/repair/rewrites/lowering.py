@@ -20,6 +20,10 @@ def mirrored_comparison(site: Site) -> str:
 def is_nan(site: Site) -> str:
     """Not as `x != x`: MNN's comparisons do not follow IEEE 754 on NaN, but its subtraction does."""
     source = site.operand(0)
+    if site.opset < 11:  # Equal takes no floats yet
+        size, largest = site.op("Abs", source), site.like(source, np.finfo(site.example(source).dtype).max)
+        finite = site.op("Greater", site.like(source, 1), site.op("Sub", size, size))
+        return site.op("Not", site.op("Or", finite, site.op("Greater", size, largest)))
     finite = site.op("Equal", site.op("Sub", source, source), site.like(source, 0))
     infinite = (site.op("Equal", source, site.like(source, bound)) for bound in (np.inf, -np.inf))
     return site.op("Not", site.op("Or", finite, site.op("Or", *infinite)))
@@ -40,7 +44,29 @@ def is_infinite(site: Site) -> str:
 def cast_to_bool(site: Site) -> str:
     source = site.operand(0)
     require(site.attribute("to") == TensorProto.BOOL and site.example(source).dtype.kind in "fi")
-    return site.op("Not", site.op("Equal", source, site.like(source, 0)))
+    size = site.op("Abs", source) if is_float(site.example(source)) else source  # MNN's Equal tells -0.0 from 0
+    if site.opset < 11 and is_float(site.example(source)):
+        return site.op("Or", site.op("Greater", size, site.like(source, 0)), site.op("IsNaN", source))
+    return site.op("Not", site.op("Equal", size, site.like(source, 0)))
+
+
+@rewrite("wrote it out in a form that cannot overflow", "Softplus")
+def stable_softplus(site: Site) -> str:
+    source = site.operand(0)
+    small = site.op("Exp", site.op("Neg", site.op("Abs", source)))
+    return site.op("Add", site.op("Relu", source), site.op("Log", site.op("Add", small, site.like(source, 1))))
+
+
+@rewrite("wrote it out, with the variance of the centred values", "LayerNormalization")
+def stable_normalisation(site: Site) -> list[str]:
+    source, rank = site.operand(0), site.example(site.operand(0)).ndim
+    require(not any(site.node.output[1:]) and site.example(source).dtype == np.float32)
+    axes = range(site.attribute("axis", -1) % rank, rank)
+    centred = site.op("Sub", source, site.mean(source, axes))
+    variance = site.mean(site.op("Mul", centred, centred), axes)
+    deviation = site.op("Sqrt", site.op("Add", variance, site.like(source, site.attribute("epsilon", 1e-5))))
+    scaled = site.op("Mul", site.op("Div", centred, deviation), site.operand(1))
+    return [site.op("Add", scaled, site.operand(2)) if site.operand(2) else scaled, *site.node.output[1:]]
 
 
 @rewrite("wrote it as two Relu", "PRelu")

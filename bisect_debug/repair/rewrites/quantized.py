@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from onnx import TensorProto
 
 from ..site import Site, require, rewrite
 
@@ -27,7 +28,9 @@ def _centred(site: Site, position: int, zero_position: int, axis: int) -> str:
 def dequantize(site: Site) -> str:
     axis, scale = site.attribute("axis", 1), site.operand(1)
     require(not site.attribute("block_size", 0) and site.example(scale).dtype == np.float32)
-    return site.op("Mul", _centred(site, 0, 2, axis), _along(site, scale, axis, site.example(site.operand(0)).ndim))
+    product = site.op("Mul", _centred(site, 0, 2, axis), _along(site, scale, axis, site.example(site.operand(0)).ndim))
+    wanted = site.attribute("output_dtype", 0)
+    return site.op("Cast", product, to=wanted) if wanted not in (0, TensorProto.FLOAT) else product
 
 
 @rewrite("wrote it as a MatMul of floats", "MatMulInteger")
@@ -39,7 +42,7 @@ def integer_product(site: Site) -> str:
 def integer_convolution(site: Site) -> str:
     sums = site.op("Conv", _centred(site, 0, 2, 0), _centred(site, 1, 3, 0))
     site.nodes[-1].attribute.extend(site.node.attribute)
-    return site.cast(site.op("Round", sums), np.int32)  # a fast Conv kernel is not exact
+    return site.cast(site.op("Floor", site.op("Add", sums, np.float32(0.5))), np.int32)  # a fast kernel is not exact
 
 
 @rewrite("wrote it out in floats", "DynamicQuantizeLinear")

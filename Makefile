@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-real test-oldest bench bench-nodes bench-exports clean
+.PHONY: demo test test-real test-oldest bench bench-nodes bench-rule bench-exports clean
 
 # The tool exits 1 when it finds a fault, which is what the demo is for.
 demo: $(VENV)/.base
@@ -30,6 +30,9 @@ bench: $(VENV)/.bench
 
 bench-nodes: $(VENV)/.base
 	$(BIN)/python -m benchmarks.node_tests
+
+bench-rule: $(VENV)/.base
+	$(BIN)/python -m benchmarks.calibrate
 
 bench-exports: $(VENV)/.bench
 	$(PYTHON) -m venv $(VENV)-torch

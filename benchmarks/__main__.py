@@ -82,7 +82,12 @@ def median_ratio(case: models.Case, *flags: str) -> float:
 
 def healthy(folder: Path, _: argparse.Namespace) -> Iterator[str]:
     for host, make in HOSTS.items():
-        yield f"healthy {host} / once = {median_ratio(models.saved(folder, host, *make())):.2f}"
+        case = models.saved(folder, host, *make())
+        given = median_ratio(case)
+        bisect_debug.check(case.model, save_inputs=case.inputs)
+        call = sys.executable, "-m", "bisect_debug", case.model, "DEBUG"
+        generated = statistics.median(measure.run(*call).seconds / measure.once(case).seconds for _ in range(3))
+        yield f"healthy {host} / once = {given:.2f}, and {generated:.2f} on generated inputs"
 
 
 def extras(folder: Path, arguments: argparse.Namespace) -> Iterator[str]:

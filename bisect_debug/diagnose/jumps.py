@@ -7,10 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 
 from ..experiment.allowance import ARITHMETIC, adds_up_terms
 from ..experiment.readings import Readings
 from ..graph import bodies
+from ..graph.heads import PRODUCTS
+from ..graph.index import reach
+from ..records import Difference
+from ..search.shrink import Nodes
 from ..tolerance import EACH, compare
 from .locate import NEARBY, Clues, Suspect, by_segments
 
@@ -28,26 +33,42 @@ def by_leaps(clues: Clues) -> Iterator[Suspect]:
 
 def _leaps(clues: Clues, readings: Readings) -> Iterator[Suspect]:
     prober, case, graph = clues.prober, clues.rest.case, clues.rest.case.graph
-    levels: dict[str, tuple[float, float]] = {}  # the error as a share of the scale, and of each element
-    for node in sorted(prober.within):
-        above = [levels[name] for name in graph.operands[node] if name in levels]
-        whole_before, each_before = (max(side) for side in zip((0.0, 0.0), *above, strict=True))
-        for name in graph.results[node]:
-            if (actual := readings.value(name)) is None:
-                levels[name] = whole_before, each_before
-                continue
-            seen = compare(name, case.array(name), actual, EACH)
-            levels[name] = seen.relative_error, seen.score
-            leaps = seen.relative_error > max(ARITHMETIC, LEAP * whole_before)
-            if not (leaps or seen.score > max(1, LEAP * each_before)):
-                continue
-            unit = readings.unit([node])
-            allowed = prober.oracle.allowance(case, unit)
+
+    @cache
+    def read(name: str) -> Difference | None:
+        actual = readings.value(name)
+        return None if actual is None else compare(name, case.array(name), actual, EACH)
+
+    def unit(node: int) -> Nodes:
+        def hidden(other: int) -> list[int]:
+            return [n for n in graph.producers(n for n in graph.operands[other] if not read(n)) if n in prober.within]
+
+        return frozenset(reach([node], hidden))
+
+    def results(node: int) -> list[Difference]:
+        return list(filter(None, map(read, graph.results[node])))
+
+    def above(node: int) -> list[int]:
+        """A product mixes all its operands, so one that is right as a whole hides no wrong one."""
+        nodes = unit(node)
+        mixes = any(graph.nodes[other].op_type in PRODUCTS for other in nodes)
+        if mixes and all(item.relative_error <= readings.tolerance.rtol for item in results(node)):
+            return []
+        return [other for other in graph.producers(graph.entries(nodes)) if other in prober.within]
+
+    doubtful = graph.producers(item.name for item in clues.rest.wrong.differences if not item.agrees)
+    for node in sorted(reach(doubtful, above)):
+        for seen in (item for item in results(node) if not item.agrees or item.relative_error > ARITHMETIC):
+            nodes = unit(node)
+            operands = list(filter(None, map(read, graph.entries(nodes))))
+            leaps = all(seen.relative_error > LEAP * item.relative_error for item in operands)
+            leaps_each = not seen.agrees and all(seen.score > LEAP * item.score for item in operands)
+            allowed = prober.oracle.allowance(case, nodes)
             if leaps and seen.relative_error > readings.tolerance.rtol:  # far beyond any approximation
-                yield Suspect(unit, 1)
+                yield Suspect(nodes, 1)
             elif leaps and allowed != prober.tolerance and seen.relative_error > allowed.rtol:
-                yield Suspect(unit, 0, allowed)
-            elif allowed != prober.tolerance and not seen.agrees and not adds_up_terms(case, unit):
-                yield Suspect(unit, 0, EACH)
-            elif bodies.has_body(graph, node):
+                yield Suspect(nodes, 0, allowed)
+            elif leaps_each and allowed != prober.tolerance and not adds_up_terms(case, nodes):
+                yield Suspect(nodes, 0, EACH)
+            elif leaps_each and bodies.has_body(graph, node):
                 yield Suspect(frozenset([node]), 0, EACH)

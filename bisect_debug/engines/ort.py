@@ -40,6 +40,7 @@ class OnnxRuntime(Engine):
 
         self.ort = onnxruntime
         onnxruntime.set_default_logger_severity(3)
+        onnxruntime.set_seed(0)  # so that a run with random ops can be repeated
         levels = onnxruntime.GraphOptimizationLevel
         self.level = self.choice(
             "optimize",

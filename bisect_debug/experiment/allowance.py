@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 
-from ..tolerance import Tolerance
+from ..graph.heads import PRODUCTS, is_one_product, may_saturate
+from ..rule import SATURATION
+from ..tolerance import EACH, Tolerance
 from .case import Case
 
 # For any node. An engine's polynomial for GELU adds up to 5e-4.
@@ -12,7 +15,6 @@ APPROXIMATION, APPROXIMATION_FLOOR = 2e-3, 3e-4
 ROUNDING_SLACK = 4  # under lossy options a node is blamed only beyond this many times the usual rounding
 ARITHMETIC = 1e-4  # for float32 arithmetic: a thousand times the rounding of one operation
 PER_TERM = 4 * 2**-24  # the worst case of a sum
-PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 SUMS = ("AveragePool", "CumSum", "GlobalAveragePool", "InstanceNormalization", "LayerNormalization", "Reduce")
 
 
@@ -26,6 +28,12 @@ def for_arithmetic(case: Case, nodes: Collection[int]) -> Tolerance:
     """For nodes that the engine computes in float32 without approximating."""
     share = min(ARITHMETIC + PER_TERM * sum(_terms(case, node) for node in nodes), APPROXIMATION)
     return Tolerance(share, 0.0, floor=share)
+
+
+def for_each_element(case: Case, names: Iterable[str]) -> dict[str, Tolerance]:
+    """For those outputs in which an error could hide behind other values."""
+    hiding = (name for name in names if not is_one_product(case.graph, name))
+    return {name: replace(EACH, atol=SATURATION * may_saturate(case.graph, name)) for name in hiding}
 
 
 def adds_up_terms(case: Case, nodes: Collection[int]) -> bool:

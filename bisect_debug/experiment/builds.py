@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Value, Values, size_in_bytes, type_text
+from ..arrays import Value, Values, size_in_bytes
 from ..engines.protocol import CannotExchange
 from ..engines.workers.connection import EngineFailed
 from ..engines.workers.limits import Allowance
@@ -19,7 +19,7 @@ from ..engines.workers.worker import Program, Variant, Worker
 from ..errors import CannotCheck
 from ..graph.cut import ENDLESS, Cut, unshielded
 from ..search.shrink import Nodes
-from ..tolerance import EACH, Tolerance, compare
+from ..tolerance import Tolerance, compare
 from .case import Case
 from .experiment import Experiment, Form
 from .observation import YES, Observation
@@ -75,6 +75,7 @@ class Build:
     outputs: Mapping[str, str]  # as in `Cut`
     shapeless: frozenset[str] = frozenset()  # outputs whose shape a converter is free to change
     is_patched: bool = False
+    closely: Mapping[str, Tolerance] = field(default_factory=dict)  # outputs to compare element by element too
 
     @property
     def size(self) -> int:
@@ -131,7 +132,7 @@ class Build:
         differences = tuple(compare(name, expected[name], actual[name], tolerance) for name in actual)
         seen = Observation(differences, covered=self.nodes, call=call, expected=expected, actual=actual)
         if tolerance.closer and seen.passes is YES:
-            each = tuple(compare(name, expected[name], actual[name], EACH) for name in actual)
+            each = tuple(compare(name, expected[name], actual[name], rule) for name, rule in self.closely.items())
             if (close := replace(seen, differences=each, is_close=True)).passes is not YES:
                 return replace(seen, doubtful=(close,))
         return seen
@@ -174,7 +175,7 @@ class Builder:
         ]
         calls.append(piece.feeds)
         key = (case.graph, case.shell, experiment.nodes, experiment.variant, *piece.outputs.values())
-        key += tuple(map(type_text, piece.feeds.values()))
+        key += tuple(str(value) for value in piece.model.graph.input)
         if (source := self._sources.get(key)) is None:
             source = self._sources[key] = self._source(piece, experiment)
         judged = range(0 if experiment.every_call else len(calls) - 1, len(calls))

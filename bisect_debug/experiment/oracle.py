@@ -209,7 +209,7 @@ class Oracle:
                 build = self._builder.shipped(case, experiment, self._source(case.file, experiment))
             else:
                 build = self._builder.cut(case, experiment)
-            builds[experiment.model] = build
+            builds[experiment.model] = build = replace(build, closely=allowance.for_each_element(case, build.outputs))
         return build
 
     def _source(self, file: Path, experiment: Experiment) -> Source:

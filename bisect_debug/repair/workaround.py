@@ -16,6 +16,7 @@ from ..experiment.experiment import Doubt, Experiment, Isolation
 from ..experiment.observation import YES
 from ..experiment.oracle import Oracle
 from ..graph.cut import CannotCut, Cut
+from ..graph.heads import PRODUCTS
 from ..graph.index import Graph, reach
 from ..tolerance import SAME, compare
 from . import edit, rewrites
@@ -28,7 +29,7 @@ MAX_FLAWED = 3  # cures that are wrong at some edge; after so many it is the tar
 # Roughly, in passes over a tensor. Any other op takes one.
 COSTS = {
     **dict.fromkeys(["Constant", "Shape"], 0),
-    **dict.fromkeys(["Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"], 8),
+    **dict.fromkeys(PRODUCTS, 8),
 }
 
 

@@ -60,7 +60,8 @@ class Model:
             raise CannotCheck("The two models name their random tensors differently, so they cannot be frozen alike.")
         if self.random and oracle.target.spec.converted:
             raise CannotCheck("The model has random ops, which cannot be frozen in a converted file. Leave out model=.")
-        self.reference = ReferenceModel(oracle.reference, other or graph, other_path or path, self.drawn)
+        extra = [*self.drawn, *randomness.cut_off(other or graph)] if self.random else []
+        self.reference = ReferenceModel(oracle.reference, other or graph, other_path or path, extra)
         self.branches = Branches(oracle.reference, other or graph)
         known = self.reference.graph.producer.keys() | self.reference.outputs
         self.outputs = tuple(name for name in dict.fromkeys(graph.outputs) if name in known)
@@ -100,13 +101,13 @@ class Model:
     def compare_on(self, samples: Sequence[Answered]) -> Comparison:
         oracle, notes = self.oracle, list[str]()
         case = self._untouched(samples)
-        if oracle.read_ahead and not self.random:
+        if oracle.read_ahead and not self.random and len(case.calls) == 1:
             oracle.workspace.submit(case.calls[0].prefetch)
         oracle.progress(f"converting and running on {oracle.target.traits.description}")
         if self.random:  # the untouched model has to run, but only the frozen one has values that can be compared
             oracle.read_ahead, first = False, replace(case, calls=case.calls[:1])
             if not oracle.observe(first, self._question(first)).failure:
-                case = self.frozen([{**sample.values, **self._draws(results)} for sample, results in samples])
+                case = self.frozen(samples)
                 kinds = ", ".join(sorted({node.op_type for node in self.random}))
                 notes.append(
                     f"{len(self.random)} random nodes ({kinds}) were frozen to the same values on both engines. "
@@ -170,19 +171,20 @@ class Model:
         """The reference's, on calls that may be another model's. Random ops draw what they drew there."""
         for sample, results in calls:
             if self.random:
-                case = self.frozen([{**sample.values, **self._draws(results)}])
+                case = self.frozen([(sample, results)])
                 yield self.oracle.reference.evaluate(case.cut(case.nodes, case.outputs), apart=True)
             else:
                 yield self.reference.run(sample.values)
 
-    def frozen(self, calls: Sequence[Values]) -> Case:
-        """`calls` include the values that random ops are frozen to."""
-        graph, other, outputs = self.graph, self.other, self.outputs
-        if self.random:
-            outputs = tuple(dict.fromkeys([*outputs, *randomness.cut_off(graph)]))
-            other = other and randomness.frozen(other, calls[0], self.options.seed)
-            graph = randomness.frozen(graph, calls[0], self.options.seed)
-        return self._case(graph, other, outputs, [(feeds, {}) for feeds in calls])
+    def frozen(self, calls: Sequence[Answered]) -> Case:
+        """Random ops give what they drew in these calls."""
+        feeds = [{**sample.values, **self._draws(results)} for sample, results in calls]
+        outputs = tuple(dict.fromkeys([*self.outputs, *randomness.cut_off(self.graph)]))
+        other = self.other and randomness.frozen(self.other, feeds[0], self.options.seed)
+        graph = randomness.frozen(self.graph, feeds[0], self.options.seed)
+        stand = all(node in (self.other or self.graph).nodes for node in self.random)  # none is in a body
+        known = [results if stand else {} for _, results in calls]
+        return self._case(graph, other, outputs, list(zip(feeds, known, strict=True)))
 
     def _untouched(self, samples: Sequence[Answered]) -> Case:
         calls = [(sample.values, results) for sample, results in samples]

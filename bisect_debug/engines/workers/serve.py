@@ -74,6 +74,8 @@ class Server:
         """With `keep` the model stays loaded, and the next call runs it if it asks for the same."""
         loaded = self._loaded(program, feeds, outputs)
         start = time.perf_counter()
+        if keep and self._engine(program["variant"]).faithful:  # also if it rejects these feeds
+            self.kept[_key(program, feeds, outputs)] = loaded
         results = dict(loaded(feeds))
         if keep:
             self.kept[_key(program, feeds, outputs)] = loaded

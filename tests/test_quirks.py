@@ -110,3 +110,11 @@ def test_a_small_bug_that_a_later_node_enlarges_is_no_precision_loss(simulate):
         [a] a = Abs (x)  [b] b = Mul (a, large)  [y] y = Sin (b) }"""
     (finding,) = simulate(model, [quirk("wrong", "a", factor=1.001)]).findings
     assert (finding.kind, finding.nodes) == ("value", ("a",))
+
+
+def test_wrong_values_that_stop_the_model_further_on_are_the_fault(simulate):
+    model = """g (float[4,6] x) => (float[4,6] y) <float[2] size = {4, 6}, float zero = {0}> {
+        m = ReduceMax <keepdims = 0> (x)  z = Mul (m, zero)  [a] a = Add (size, z)  b = Abs (a)  c = Abs (b)
+        s = Cast <to = 7> (c)  y = Reshape (x, s) }"""
+    report = simulate(model, [quirk("wrong", "a", factor=2)])
+    assert report.failure and blamed(report) == [{"a"}] and report.complete

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ..experiment.experiment import Doubt
-from ..experiment.observation import NO, UNKNOWN, VALUE, YES
+from ..experiment.experiment import Doubt, Form
+from ..experiment.observation import NO, SHAPE, UNKNOWN, VALUE, YES
 from ..experiment.oracle import Oracle
-from ..search.shrink import Nodes
+from ..search.shrink import Nodes, grow
 from ..tolerance import compare
 from . import checks, heal, rounding, unlocated
 from .fault import Fault, check
@@ -130,7 +130,7 @@ class _Search:
 
     def _judged(self, suspect: Suspect, prober: Prober) -> Fault | None:
         prober = replace(prober, tolerance=suspect.tolerance or prober.tolerance)
-        candidate = minimise(prober, suspect.nodes, self.rest.symptom, suspect.radius)
+        candidate = minimise(prober, suspect.nodes, suspect.symptom or self.rest.symptom, suspect.radius)
         if candidate is None:
             return None
         self._explained.add(suspect.nodes)
@@ -149,6 +149,8 @@ class _Search:
     def _reaching(self, fault: Fault) -> Fault | None:
         """The fault, if it moves an output. A harmless one is set aside."""
         rest, seen = self.rest, fault.observation
+        if fault.symptom == SHAPE != rest.symptom and seen is not None and self._heals_downstream(fault):
+            return None
         if fault.symptom != VALUE or seen is None:
             return fault
         if fault.nodes in self._effects:
@@ -166,6 +168,16 @@ class _Search:
             self.clues.harmless.append(fault)
             return None
         return fault.with_checks(check("reaches_output", UNKNOWN if effect.unknown else YES, effect.unknown))
+
+    def _heals_downstream(self, fault: Fault) -> bool:
+        """A wrong shape is harmless if a little further on, after a Reshape for one, all is right again."""
+        contexts = list(grow(fault.nodes, self.prober.children, checks.CONSUMER_STEPS))[1:]
+        if any(self.prober.observe(self.prober.closed(nodes), Form.SHIELDED).passes is YES for nodes in contexts):
+            if fault.nodes not in self._effects:
+                self._effects[fault.nodes] = 0.0
+                self.clues.harmless.append(fault)
+            return True
+        return False
 
     def _carried_into(self, fault: Fault) -> float:
         """The error of its operands as read. A result that reads otherwise than the cut gives it is distrusted."""

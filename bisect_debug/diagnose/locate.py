@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from ..experiment.allowance import ARITHMETIC
 from ..experiment.builds import laid_out
 from ..experiment.experiment import Doubt, Form
-from ..experiment.observation import SHAPE, VALUE, YES
+from ..experiment.observation import NO, SHAPE, VALUE, YES, Observation, Symptom
 from ..experiment.readings import Readings
 from ..graph.index import reach
 from ..records import Probe
@@ -35,6 +35,7 @@ class Suspect:
     radius: float  # how far it may be grown
     tolerance: Tolerance | None = None  # where these nodes are allowed less than others
     within: Nodes | None = None
+    symptom: Symptom | None = None  # where the model fails in another way than these nodes do
 
 
 @dataclass(eq=False)
@@ -47,6 +48,7 @@ class Clues:
     harmless: list[Fault] = field(default_factory=list)  # real faults, none of which moves the outputs much
     errors: dict[str, TensorError] = field(default_factory=dict)  # the latest survey
     surveyed: Readings | None = None
+    values_spoil_shapes: bool = False
 
     @property
     def is_flaky(self) -> bool:
@@ -147,7 +149,19 @@ def by_segments(clues: Clues) -> Iterator[Suspect]:
         within = clues.prober.within.difference(*(fault.nodes for fault in clues.harmless))
         cut_off = graph.ends(within, ()) if clues.harmless else []
         if last := [node for node in graph.producers([*outputs, *cut_off]) if node in within]:
-            yield Suspect(_failing_segment(clues, within, last), math.inf, within=within)
+            nodes = _failing_segment(clues, within, last)
+            yield Suspect(nodes, math.inf, within=within, symptom=VALUE if clues.values_spoil_shapes else None)
+
+
+def _spoils_a_shape(clues: Clues, seen: Observation) -> bool:
+    """A model can stop running because wrong values further up decide a shape. The reference then stops too."""
+    rest = clues.rest
+    if rest.symptom.stage == "run" and rest.symptom.kind == "crash" and seen.shows(VALUE) is YES and seen.actual:
+        effect = clues.prober.oracle.effect(rest.case, seen.expected, seen.actual, rest.tolerance)
+        if effect.shows(SHAPE) is not NO:
+            clues.values_spoil_shapes = True
+            return True
+    return False
 
 
 def _failing_segment(clues: Clues, within: Nodes, last: list[int]) -> Nodes:
@@ -163,7 +177,7 @@ def _failing_segment(clues: Clues, within: Nodes, last: list[int]) -> Nodes:
         segment = reach([node], lambda other: [parent for parent in above(other) if parent not in passed])
         nodes = prober.case.closed(reach(segment, above, OVERLAP), within)
         seen = prober.observe(nodes, Form.SHIELDED)
-        if prober.shows(seen, symptom) is YES or seen.shows(SHAPE) is YES:
+        if prober.shows(seen, symptom) is YES or seen.shows(SHAPE) is YES or _spoils_a_shape(clues, seen):
             return Outcome.DIFFERS
         if seen.failure or seen.unknown:  # a different symptom is a different fault
             return Outcome.UNKNOWN

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,6 +40,7 @@ class Options:
 
     rtol: float | None = None
     atol: float | None = None
+    metric: str | None = None
     timeout: float | None = None
     max_time: float | None = None
     memory_mb: int = 2048
@@ -71,7 +73,20 @@ class Options:
     def wants_layers(self) -> bool:
         return bool(self.layers or self.csv or self.html)
 
+    @property
+    def least_cosine(self) -> float | None:
+        if self.metric is None:
+            return None
+        match = re.fullmatch(r"\s*cosine\s*[:=]\s*(0?\.\d+)\s*", self.metric, re.IGNORECASE)
+        if not match:
+            raise CannotCheck(
+                f"--metric {self.metric} is not valid. Write cosine: and a number below 1, as cosine:0.999."
+            )
+        return float(match[1])
+
     def validate(self) -> None:
+        if self.least_cosine is not None and (self.rtol is not None or self.atol is not None):
+            raise CannotCheck("--metric replaces the rule that --rtol and --atol adjust. Give one or the other.")
         least = {"rtol": 0, "atol": 0, "seed": 0, "trials": 1, "memory_mb": 1, "timeout": 0.001, "max_time": 0.001}
         for name, bound in least.items():
             if (value := getattr(self, name)) is not None and not bound <= value < math.inf:

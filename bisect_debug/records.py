@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Verdict = Literal["match", "diverged", "error"]
-Kind = Literal["value", "shape", "crash", "timeout", "unsupported", "precision", "amplified", "missing"]
+Kind = Literal["value", "shape", "crash", "timeout", "unsupported", "precision", "amplified", "missing", "range"]
 CheckName = Literal[
     "control", "fails_alone", "minimal", "inseparable", "lasts_in_place", "own_error", "beyond_rounding",
     "follows_fill", "reaches_output", "adds_to_error", "rest_heals", "refused_by_name", "fails_in_file", "needs_shell",
     "narrowed", "steady", "right_for_operands", "errors_add_up", "amplifies", "noise_floor", "iterations_add_up",
-    "made_there", "located", "finished",
+    "made_there", "located", "finished", "out_of_range", "right_in_float32", "within_rounding", "adds_in_dump",
 ]  # fmt: skip
 EXIT_STATUS: dict[Verdict, int] = {"match": 0, "diverged": 1, "error": 2}
 
@@ -32,6 +32,7 @@ class Difference:
     worst_index: tuple[int, ...] = ()
     worst_expected: str = ""
     worst_actual: str = ""
+    cosine: float | None = None  # only where it is the pass rule
 
     @property
     def agrees(self) -> bool:
@@ -199,6 +200,7 @@ class Report:
     unchecked: tuple[Unchecked, ...] = ()  # why `complete` is not known
     covered: tuple[str, ...] = ()  # the inputs of each call, in order
     unrun_branches: tuple[str, ...] = ()
+    keep_float32: tuple[str, ...] = ()  # node names, for a float16 converter's `node_block_list`
 
     @property
     def exit_status(self) -> int:

@@ -33,6 +33,7 @@ class Tolerance:
     floor: float = ROUNDING  # of the largest value; no offset or small slice makes the bound tighter than this
     each: bool = False  # `rtol` is a share of each element's own size instead
     closer: bool = False  # what passes, but not element by element, is left to the tensors inside the model
+    cosine: float | None = None  # floats agree as a whole if the cosine between them is at least this
 
 
 def errors(expected: Array, actual: Array, tolerance: Tolerance) -> tuple[Array, Array, float]:
@@ -73,7 +74,8 @@ def _float_errors(expected: Array, actual: Array, tolerance: Tolerance) -> tuple
     if not np.isfinite(error.max(initial=0)):
         same = (expected == actual) | (np.isnan(expected) & np.isnan(actual))
         error = np.where(same, 0, np.where(np.isnan(error), np.inf, error))
-    bulk, far = expected, np.zeros(1, dtype)
+    far: Array = np.zeros(1, dtype)
+    bulk = expected
     if not magnitude.max(initial=0) < FAR and not (counted := ordinary(expected)).all():
         far = np.where(counted | ~np.isfinite(expected), 0, magnitude)  # each is judged against itself
         bulk, magnitude = expected[counted], np.where(counted, magnitude, 0)
@@ -94,7 +96,18 @@ def _float_errors(expected: Array, actual: Array, tolerance: Tolerance) -> tuple
         whole = (expected == np.round(expected)) & (actual == np.round(actual)) & (np.abs(expected) < WHOLE_NUMBERS)
         allowed = np.where(whole, np.minimum(allowed, 0.5), allowed)
     relative = _share(error / np.maximum(far.astype(float) / scale, 1) if far.any() else error, scale)
-    return error, error / np.maximum(allowed, np.finfo(dtype).tiny), relative
+    excess = error / np.maximum(allowed, np.finfo(dtype).tiny)
+    if tolerance.cosine is not None and 0 < (worst := excess.max(initial=0)) < np.inf and error.max() > atol:
+        counted = ordinary(expected)
+        whole = (1 - cosine(expected[counted], actual[counted])) / (1 - tolerance.cosine)
+        excess = np.where(far > 0, excess, excess * (whole / worst))
+    return error, excess, relative
+
+
+def cosine(expected: Array, actual: Array) -> float:
+    first, second = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
+    lengths = np.linalg.norm(first) * np.linalg.norm(second)
+    return float(first @ second / lengths) if lengths else float(np.array_equal(first, second))
 
 
 def _share(error: Array, scale: float) -> float:

@@ -11,7 +11,7 @@ from .conftest import ROOT
 
 # Each may import only from those before it.
 ORDER = [
-    *("errors", "arrays", "records", "files", "options", "rule", "tolerance", "graph", "search", "engines"),
+    *("errors", "arrays", "records", "files", "options", "rule", "tolerance", "float16", "graph", "search", "engines"),
     *(
         "inputs",
         "report",

@@ -16,7 +16,8 @@ USAGE = """
   %(prog)s MODEL.onnx                  compare the model's outputs
   %(prog)s MODEL.onnx NAME [NAME ...]  compare the named tensors instead
   %(prog)s MODEL.onnx DEBUG            compare; if they differ, find the nodes at fault
-  %(prog)s triage PATH [PATH ...]      many models, against a baseline (see triage --help)"""
+  %(prog)s triage PATH [PATH ...]      many models, against a baseline (see triage --help)
+  %(prog)s setup arm64                 download MNN's ARM build, for --target mnn:emulate=cortex-a76"""
 STATUSES = "Exit status: 0 the engines agree; 1 the target is wrong, crashes, hangs or refuses; 2 nothing can be said."
 
 
@@ -107,7 +108,7 @@ def _add_shared(parser: Parser) -> argparse._ArgumentGroup:
     parser.add_argument("--json", metavar="FILE", help="write the report for programs, whatever the verdict")
     parser.add_argument("--html", metavar="FILE", help="write a page that works offline")
     engines = parser.add_argument_group(
-        "engines", "ENGINE is mnn, ort, onnx, openvino or opencv, then :option=value,..."
+        "engines", "ENGINE is mnn, ort, onnx, openvino, opencv, float16 or saved, then :option=value,..."
     )
     engines.add_argument("--reference", metavar="ENGINE", help="the engine taken to be right (default: ort)")
     engines.add_argument("--target", metavar="ENGINE", help="the engine under test (default: mnn)")
@@ -120,6 +121,7 @@ def _add_shared(parser: Parser) -> argparse._ArgumentGroup:
     limits.add_argument(
         "--atol", type=float, help="error allowed, as an amount; giving one of the two sets the other to 0"
     )
+    limits.add_argument("--metric", metavar="cosine:0.999", help="pass the outputs by this, not element by element")
     limits.add_argument(
         "--timeout", type=float, metavar="SECONDS", help="when the target counts as hung (default: by model size)"
     )

@@ -31,6 +31,10 @@ def main(words: Sequence[str], stoppable: Stoppable) -> int:
 
             return triage(words[1:], stoppable)
         with stoppable:
+            if list(words[:1]) == ["setup"]:
+                from .setup import main as setup
+
+                return setup(words[1:])
             report = _one_model(words)
     except (CannotCheck, KeyboardInterrupt) as error:
         return _refuse(str(error) or "Interrupted before there was a verdict.", words)

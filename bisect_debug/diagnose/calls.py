@@ -74,7 +74,7 @@ def _distinct(searched: Case, others: Sequence[Case], every: bool) -> list[Case]
 
 def _healed(rest: Remainder, diagnosis: Diagnosis, oracle: Oracle) -> Remainder:
     """A node with a body stays, since this call may take another way through it."""
-    nodes = frozenset().union(*(fault.nodes for fault in diagnosis.faults if not fault.scope and not fault.rounding))
+    nodes = frozenset().union(*(fault.span for fault in diagnosis.faults if not fault.scope and not fault.rounding))
     if nodes and rest.wrong.passes is NO:
         rest = heal.patched(rest, nodes, oracle) or heal.cut_out(rest, nodes, oracle)
     return looked_at_closely(rest, oracle)

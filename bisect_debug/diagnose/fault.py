@@ -17,6 +17,7 @@ PROOFS: tuple[set[CheckName], ...] = (
     {"control", "fails_alone", "inseparable", "lasts_in_place", "own_error"},
     {"control", "refused_by_name", "fails_alone"},
     {"control", "refused_by_name", "rest_heals"},
+    {"control", "out_of_range", "fails_alone", "reaches_output"},
     {"control", "fails_in_file", "rest_heals"},
     {"steady", "right_for_operands", "errors_add_up"},
     {"steady", "right_for_operands", "amplifies"},
@@ -38,6 +39,8 @@ class Fault:
     experiment: Experiment | None = None  # the one that shows it
     observation: Observation | None = None
     rounding: Kind | None = None  # precision or amplified: no node is wrong
+    cause: Kind | None = None  # range or precision: these nodes fail, and it is float16 that makes them
+    region: Nodes = frozenset()  # the nodes that only receive its values before they are back in range
     pattern: str = ""
     contributions: tuple[Contribution, ...] = ()
     sources: Mapping[Nodes, float] = field(default_factory=dict)  # fused nodes that add more than float rounding
@@ -53,6 +56,11 @@ class Fault:
             holding |= TRUE_OF_ONE_NODE - {item.name for item in self.checks}
         return any(needed <= holding for needed in PROOFS)
 
+    @property
+    def span(self) -> Nodes:
+        """What has to be healed."""
+        return self.nodes | self.region
+
     def holds(self, name: CheckName) -> bool:
         return any(item.name == name and item.holds for item in self.checks)
 
@@ -61,7 +69,7 @@ class Fault:
 
     @property
     def kind(self) -> Kind:
-        return self.rounding or self.symptom.kind
+        return self.rounding or self.cause or self.symptom.kind
 
     @property
     def order(self) -> tuple[int, ...]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ..experiment.experiment import Doubt, Form
-from ..experiment.observation import NO, SHAPE, UNKNOWN, VALUE, YES
+from ..experiment.observation import NO, SHAPE, UNKNOWN, VALUE, YES, Observation
 from ..experiment.oracle import Oracle
 from ..search.shrink import Nodes, grow
 from ..tolerance import compare
-from . import checks, heal, rounding, unlocated
+from . import checks, halves, heal, ranges, rounding, unlocated
 from .fault import Fault, check
 from .jumps import by_leaps
 from .locate import (
@@ -27,6 +28,8 @@ from .locate import (
 from .minimise import confirmed, minimise
 from .prober import Prober
 from .remainder import Remainder
+from .shapes import wrong_decider
+from .survey import survey
 from .unsupported import by_message
 
 MAX_INNOCENT = 24  # suspects of one locator that may come to nothing, since each costs several conversions
@@ -41,14 +44,21 @@ class Found:
     notes: tuple[str, ...] = ()
 
 
-def find(rest: Remainder, oracle: Oracle, earlier: Sequence[Fault]) -> Found:
+def find(rest: Remainder, oracle: Oracle, earlier: Sequence[Fault], every: bool = False) -> Found:
     """A fault without nodes means that none could be located."""
     search = _Search(rest, oracle, earlier)
     if rest.wrong.is_close:
         return Found(search.first(by_leaps)[:1] or [Fault(rest.case, frozenset(), rest.symptom)], rest)
     if refused := by_message(rest, search.prober):
         return Found([refused], rest)
-    faults = search.first(by_likeness, by_kinds, by_readings, by_added_error)
+    if not oracle.target.traits.can_cut:
+        return Found(search.as_saved() or search.as_rounding() or [search.last_resort()], rest)
+    if oracle.half and rest.symptom == VALUE and not search.clues.is_flaky:
+        faults = search.in_float16(every)
+    elif (part := wrong_decider(rest, oracle)) and (inner := find(part, oracle, earlier)).faults[0].nodes:
+        return Found(inner.faults, rest, None, inner.notes)
+    else:
+        faults = search.first(by_likeness, by_kinds, by_readings, by_added_error)
     if not faults and not rest.is_patched:  # a patched model can be read, but not cut
         if not search.survey_is_clean:
             faults = search.first(by_segments)
@@ -57,7 +67,7 @@ def find(rest: Remainder, oracle: Oracle, earlier: Sequence[Fault]) -> Found:
             and not search.clues.is_flaky
             and (counted := rest.counted(oracle)).observation.doubt is Doubt.FLAKY
         ):
-            return find(counted, oracle, earlier)
+            return find(counted, oracle, earlier, every)
         faults = faults or search.as_rounding() or search.first(by_segments)
     return Found(faults or [search.last_resort()], rest, search.healed, tuple(search.notes))
 
@@ -74,8 +84,28 @@ class _Search:
         self._used: set[Locator] = set()
         oracle.suspected = self.prober.within
 
-    def first(self, *locators: Locator) -> list[Fault]:
-        """The first fault that matters; or else all the harmless ones, if together they do."""
+    def in_float16(self, every: bool) -> list[Fault]:
+        """Every tensor carries rounding here, so a bisection would lead nowhere. One survey serves for all faults."""
+        found = list(itertools.islice(ranges.out_of_range(self.rest, self.prober), None if every else 1))
+        return found or self.first(by_added_error, every=every)
+
+    def as_saved(self) -> list[Fault]:
+        """Tensors that are wrong for their operands in a dump."""
+        case, readings, found = self.rest.case, self.rest.readings(self.oracle), []
+        self.clues.errors, self.clues.surveyed = survey(self.prober, readings), readings
+        for name in (name for name, item in self.clues.errors.items() if item.is_wrong):
+            own, actual = readings.recomputed([name]), {name: readings.value(name)}
+            if own and not (added := compare(name, own[name], actual[name], self.oracle.blame)).agrees:
+                seen = Observation((added,), expected=own, actual=actual)
+                made = check("adds_in_dump", YES), check("fails_alone", UNKNOWN, "saved tensors cannot be run again")
+                found.append(
+                    Fault(case, readings.unit([case.graph.producer[name]]), seen.symptoms[0], made, None, seen)
+                )
+        return found
+
+    def first(self, *locators: Locator, every: bool = False) -> list[Fault]:
+        """The first fault that matters, or `every` one; or else all the harmless ones, if together they do."""
+        found: list[Fault] = []
         for locator in (item for item in locators if item not in self._used):
             self._used.add(locator)
             innocent = 0
@@ -83,14 +113,20 @@ class _Search:
                 prober = self.prober.doubting(Doubt.FLAKY) if locator is by_likeness else self.prober
                 fault = self._judged(suspect, replace(prober, within=suspect.within or prober.within))
                 if fault and (reaching := self._reaching(fault)):
-                    return [reaching]
+                    found += [reaching] * all(reaching.nodes != other.nodes for other in found)
+                    if not every:
+                        return found
                 if (innocent := innocent + (fault is None)) == MAX_INNOCENT:
                     self.notes.append(
                         f"One way of searching was given up after {innocent} suspects that were innocent."
                     )
                     break
-        if self.rest.wrong.is_close or not sum(self._effects.values()) > SHARE_THAT_MATTERS * self.rest.wrong.error > 0:
-            return []
+        if (
+            found
+            or self.rest.wrong.is_close
+            or not sum(self._effects.values()) > SHARE_THAT_MATTERS * self.rest.wrong.error > 0
+        ):
+            return found
         harmless = sorted(self.clues.harmless, key=lambda fault: -self._effects[fault.nodes])
         together = check("adds_to_error", YES, str(len(harmless) - 1))
         return [fault.with_checks(together) for fault in harmless if self._effects[fault.nodes]]
@@ -130,7 +166,7 @@ class _Search:
 
     def _judged(self, suspect: Suspect, prober: Prober) -> Fault | None:
         prober = replace(prober, tolerance=suspect.tolerance or prober.tolerance)
-        candidate = minimise(prober, suspect.nodes, suspect.symptom or self.rest.symptom, suspect.radius)
+        candidate = minimise(prober, suspect.nodes, self.rest.symptom, suspect.radius)
         if candidate is None:
             return None
         self._explained.add(suspect.nodes)
@@ -144,7 +180,7 @@ class _Search:
         if suspect.tolerance and fault.observation is not None:
             beyond = checks.beyond_rounding(prober, fault.nodes, fault.observation)
             return fault.with_checks(beyond) if beyond.holds else None
-        return fault
+        return halves.classified(prober, fault) if self.oracle.half else fault
 
     def _reaching(self, fault: Fault) -> Fault | None:
         """The fault, if it moves an output. A harmless one is set aside."""
@@ -156,7 +192,12 @@ class _Search:
         if fault.nodes in self._effects:
             return None
         # If the outputs heal without it and its operands are right, it reaches them, and no replay has to show that.
-        if not self._effects and seen.doubt is Doubt.NONE and rest.observation.actual and not rest.wrong.is_close:
+        if (
+            not self._effects
+            and seen.doubt is Doubt.NONE
+            and rest.observation.actual
+            and not (rest.wrong.is_close or self.oracle.half)
+        ):
             carried = self._carried_into(fault)
             self.healed = heal.patched(rest, fault.nodes, self.oracle)
             if self.healed and self.healed.wrong.passes is YES and seen.error > AMPLIFYING_GAIN * carried:

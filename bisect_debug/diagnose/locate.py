@@ -9,13 +9,14 @@ from dataclasses import dataclass, field, replace
 from ..experiment.allowance import ARITHMETIC
 from ..experiment.builds import laid_out
 from ..experiment.experiment import Doubt, Form
-from ..experiment.observation import NO, SHAPE, VALUE, YES, Observation, Symptom
+from ..experiment.observation import NO, SHAPE, VALUE, YES
 from ..experiment.readings import Readings
 from ..graph.index import reach
 from ..records import Probe
 from ..search.bisect import Interval, Outcome, Parents, locate
 from ..search.shrink import Nodes
 from ..tolerance import Tolerance, compare
+from . import halves
 from .fault import Fault
 from .prober import Prober
 from .remainder import Remainder
@@ -26,6 +27,7 @@ MISLEADING_READINGS = 3
 FLAKY_READINGS = 8
 OVERLAP = 6  # a segment starts this many nodes before the last one ended, or a fusion could fall between them
 AMPLIFYING_GAIN = 30
+TRIED_IN_FLOAT32 = 8
 MAX_KINDS, LIGHT = 24, 100_000  # weights of a node that converts in milliseconds
 
 
@@ -35,7 +37,6 @@ class Suspect:
     radius: float  # how far it may be grown
     tolerance: Tolerance | None = None  # where these nodes are allowed less than others
     within: Nodes | None = None
-    symptom: Symptom | None = None  # where the model fails in another way than these nodes do
 
 
 @dataclass(eq=False)
@@ -48,7 +49,6 @@ class Clues:
     harmless: list[Fault] = field(default_factory=list)  # real faults, none of which moves the outputs much
     errors: dict[str, TensorError] = field(default_factory=dict)  # the latest survey
     surveyed: Readings | None = None
-    values_spoil_shapes: bool = False
 
     @property
     def is_flaky(self) -> bool:
@@ -122,6 +122,9 @@ def by_added_error(clues: Clues) -> Iterator[Suspect]:
     for readings, _ in clues.readings():
         clues.errors, clues.surveyed = survey(prober, readings), readings
         units = {name: readings.unit([case.graph.producer[name]]) for name, item in clues.errors.items() if item.added}
+        if prober.oracle.half:
+            yield from _in_float16(clues, units)
+            return
         yield from (
             Suspect(unit, 1 if clues.is_flaky else 3) for name, unit in units.items() if clues.errors[name].is_wrong
         )
@@ -132,6 +135,15 @@ def by_added_error(clues: Clues) -> Iterator[Suspect]:
                 yield from [Suspect(unit, 0, allowed)] * (
                     allowed.rtol < min(added.relative_error, prober.tolerance.rtol)
                 )
+
+
+def _in_float16(clues: Clues, units: dict[str, Nodes]) -> Iterator[Suspect]:
+    """The worst first. Rounding could excuse a small bug, so the largest errors are also tried in float32."""
+    added = {name: item.added.relative_error for name, item in clues.errors.items() if item.added}
+    for rank, name in enumerate(sorted(added, key=added.__getitem__, reverse=True)):
+        is_large = rank < TRIED_IN_FLOAT32 and added[name] > clues.prober.tolerance.rtol
+        if clues.errors[name].is_wrong or (is_large and halves.in_float32(clues.prober, units[name]).passes is NO):
+            yield Suspect(units[name], 1)
 
 
 def by_segments(clues: Clues) -> Iterator[Suspect]:
@@ -149,19 +161,7 @@ def by_segments(clues: Clues) -> Iterator[Suspect]:
         within = clues.prober.within.difference(*(fault.nodes for fault in clues.harmless))
         cut_off = graph.ends(within, ()) if clues.harmless else []
         if last := [node for node in graph.producers([*outputs, *cut_off]) if node in within]:
-            nodes = _failing_segment(clues, within, last)
-            yield Suspect(nodes, math.inf, within=within, symptom=VALUE if clues.values_spoil_shapes else None)
-
-
-def _spoils_a_shape(clues: Clues, seen: Observation) -> bool:
-    """A model can stop running because wrong values further up decide a shape. The reference then stops too."""
-    rest = clues.rest
-    if rest.symptom.stage == "run" and rest.symptom.kind == "crash" and seen.shows(VALUE) is YES and seen.actual:
-        effect = clues.prober.oracle.effect(rest.case, seen.expected, seen.actual, rest.tolerance)
-        if effect.shows(SHAPE) is not NO:
-            clues.values_spoil_shapes = True
-            return True
-    return False
+            yield Suspect(_failing_segment(clues, within, last), math.inf, within=within)
 
 
 def _failing_segment(clues: Clues, within: Nodes, last: list[int]) -> Nodes:
@@ -177,7 +177,7 @@ def _failing_segment(clues: Clues, within: Nodes, last: list[int]) -> Nodes:
         segment = reach([node], lambda other: [parent for parent in above(other) if parent not in passed])
         nodes = prober.case.closed(reach(segment, above, OVERLAP), within)
         seen = prober.observe(nodes, Form.SHIELDED)
-        if prober.shows(seen, symptom) is YES or seen.shows(SHAPE) is YES or _spoils_a_shape(clues, seen):
+        if prober.shows(seen, symptom) is YES or seen.shows(SHAPE) is YES:
             return Outcome.DIFFERS
         if seen.failure or seen.unknown:  # a different symptom is a different fault
             return Outcome.UNKNOWN

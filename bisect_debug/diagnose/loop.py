@@ -30,7 +30,7 @@ def diagnose(
     rest = replace(rest, is_thorough=every)
     try:
         while rest.wrong.passes is NO and (every or not _answers(outer, asked[0], rest)):
-            healed, result = True, find(rest, oracle, outer)
+            healed, result = True, find(rest, oracle, outer, every)
             faults = result.faults if every else result.faults[:1]
             if rest.is_patched and not faults[0].nodes:  # perhaps a side effect of the faults that it still holds
                 rest = heal.cut_out(rest, frozenset(), oracle)
@@ -85,11 +85,15 @@ def _without(found: Found, oracle: Oracle) -> Remainder:
     fault, rest = found.faults[0], found.rest
     if not fault.nodes:
         return rest.ending(Observation(unknown="the fault among them could not be located"))
+    if not (oracle.target.traits.can_cut or fault.rounding):
+        return rest.ending(Observation(unknown="saved tensors cannot be run again with the right values in place"))
+    if fault.case is not rest.case and fault.rounding:
+        return rest.ending(Observation(unknown="the target cannot run them with the shape that it computes"))
     if fault.rounding:
         surveyed = Observation(covered=rest.observation.covered)
         return rest.ending(surveyed if fault.proven else Observation(unknown="rounding hides what they do"))
     doubt = max(Doubt.NONE if item.observation is None else item.observation.doubt for item in found.faults)
-    return found.healed or heal.cut_out(rest, frozenset().union(*(item.nodes for item in found.faults)), oracle, doubt)
+    return found.healed or heal.cut_out(rest, frozenset().union(*(item.span for item in found.faults)), oracle, doubt)
 
 
 def _concluded(diagnosis: Diagnosis, rest: Remainder) -> Diagnosis:

@@ -36,9 +36,8 @@ class Prober:
             self.case.ends(nodes) if names is None else names, floats_only=form is Form.SHIELDED
         ):
             form = Form.CUT  # the same model, whose answer may be known
-        return Experiment(
-            frozenset(nodes), self.tolerance, form, names, isolation=replace(self.isolation, repeat=repeat)
-        )
+        isolation = replace(self.isolation, repeat=repeat)
+        return Experiment(frozenset(nodes), self.tolerance, form, names, isolation=isolation, as_held=self.oracle.half)
 
     def observe(
         self,

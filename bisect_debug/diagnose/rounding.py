@@ -13,9 +13,11 @@ from ..experiment.case import Case
 from ..experiment.experiment import Form
 from ..experiment.observation import NO, VALUE, YES, Observation
 from ..experiment.readings import Readings
+from ..float16 import EPSILON
 from ..records import Contribution, Difference
 from ..search.shrink import Nodes, shrink
 from ..tolerance import ROUNDING
+from . import halves
 from .checks import NEAR_A_STEP
 from .fault import Fault, check
 from .locate import AMPLIFYING_GAIN
@@ -42,10 +44,11 @@ def explain(prober: Prober, readings: Readings, errors: Mapping[str, TensorError
     ranking = _rank(prober, readings, errors)
     floor = prober.oracle.noise_floor(case, case.nodes, case.outputs, rest.experiment.tolerance)
     amplifier = _amplifier(prober, readings, errors, rest)
-    if amplifier and not (ranking and _is_approximation(ranking[0][1], amplifier[0], case, floor)):
+    if amplifier and not (ranking and _is_approximation(ranking[0][1], amplifier[0], case, floor, prober.oracle.half)):
         fault = Fault(case, amplifier[0], VALUE, (check("amplifies", YES),), rounding="amplified", pattern=amplifier[1])
     elif ranking and ranking[0][1].final_error * math.sqrt(len(errors)) * SLACK >= rest.wrong.error:
         pattern = f"small errors add up, and {amplifier[1]}" if amplifier else "small errors add up"
+        pattern += ", most where large terms cancel" * (prober.oracle.half and halves.cancels(prober, ranking[0][0]))
         fault = Fault(case, ranking[0][0], VALUE, (check("errors_add_up", YES),), rounding="precision", pattern=pattern)
     else:
         return None
@@ -57,13 +60,13 @@ def explain(prober: Prober, readings: Readings, errors: Mapping[str, TensorError
     return fault if floor.unknown else fault.with_checks(check("noise_floor", YES, size))
 
 
-def _is_approximation(top: Contribution, amplifier: Nodes, case: Case, floor: Observation) -> bool:
+def _is_approximation(top: Contribution, amplifier: Nodes, case: Case, floor: Observation, is_half: bool) -> bool:
     """Whether the source of the error says more than the node that enlarges it."""
     stepwise = any(
         case.graph.nodes[node].op_type in TIE_BREAKERS or not is_float(case.array(case.graph.results[node][0]))
         for node in amplifier
     )
-    return top.added_error > ROUNDING and not stepwise and floor.passes is not NO
+    return top.added_error > max(ROUNDING, 2 * EPSILON * is_half) and not stepwise and floor.passes is not NO
 
 
 def _amplifier(
@@ -93,6 +96,10 @@ def _amplifier(
         if ties:
             text = (
                 f"a near-tie: {op_type} chooses otherwise between operands that differ by {before:.2g} of their scale"
+            )
+        elif op_type in ("Add", "Sub") and is_float(expected):
+            text = (
+                f"cancellation: {op_type} turns an error of {before:.2g} into one of {item.carried.relative_error:.2g}"
             )
         elif is_float(expected):
             text = f"{op_type} turns an error of {before:.2g} into one of {item.carried.relative_error:.2g}"

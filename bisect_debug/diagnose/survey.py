@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..arrays import Value, is_float, same_type
@@ -13,6 +13,7 @@ from ..experiment.readings import Readings
 from ..graph.cut import OWN
 from ..records import Difference
 from ..tolerance import compare
+from . import halves
 from .prober import Prober
 
 ROUNDS = 3
@@ -80,5 +81,14 @@ def _errors(prober: Prober, readings: Readings, extra: Measure) -> Iterator[tupl
         for name in names:
             mine = own.get(name + OWN if name + OWN in own else name)
             added = None if mine is None else compare(name, mine, seen[name], oracle.blame)
+            if added and added.status == "value" and oracle.half and _only_rounds(prober, readings, name, added):
+                added = replace(added, status="agrees")
             carried = compare(name, expected[name], seen[name], oracle.hint)
             yield name, TensorError(carried, added, extra(expected[name], seen[name]))
+
+
+def _only_rounds(prober: Prober, readings: Readings, name: str, added: Difference) -> bool:
+    graph = prober.case.graph
+    return name in graph.producer and halves.is_plain_rounding(
+        prober, readings.unit([graph.producer[name]]), added.relative_error
+    )

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from ..arrays import Values
 from ..errors import CannotCheck
-from .protocol import CannotExchange, Engine, Loaded, Refused, Script, Unsupported
+from .protocol import HALF_ROUNDING, CannotExchange, Engine, Loaded, Refused, Script, Unsupported
 
 CPU = "CPUExecutionProvider"
 _NOT_IN_NUMPY = re.compile(r"bfloat16|float[468]|int[24]\b")
@@ -30,6 +30,7 @@ class OnnxRuntime(Engine):
         "precision": "high",
         "threads": "0",
         "libraries": "",
+        "float16": "widened",
     }
 
     def __init__(self, options: Mapping[str, str], printed: Callable[[], str]) -> None:
@@ -63,10 +64,22 @@ class OnnxRuntime(Engine):
         self.forkable = self.provider == CPU
         self.threads = self.number("threads")
         self.faithful = self.level == levels.ORT_DISABLE_ALL and self.provider == CPU and not self.fast_math
+        self.true_half = {"float16": "true"} if self.provider == CPU else {}
+        self.half = self.choice("float16", {"widened": False, "true": True})
+        self.faithful = self.faithful and not self.half
+        self.rounding = HALF_ROUNDING * self.half
         self._session_options()  # a library that does not load is no fault of a model
 
     def describe(self) -> str:
         return f"ONNX Runtime {self.ort.__version__}"
+
+    def convert(self, model: Path, folder: Path) -> Path:
+        """On a CPU, ONNX Runtime computes most float16 ops in float32, and keeps float32 between them."""
+        if not self.half:
+            return model
+        from ..graph import halves
+
+        return halves.save_rounded(model, folder / "rounded.onnx", every_float=False)
 
     def load(self, program: Path, feeds: Values, outputs: Sequence[str]) -> Loaded:
         try:

@@ -55,6 +55,7 @@ class Script:
     programs: dict[str, str] = field(default_factory=dict)  # environment variables that it needs, with their paths
     files: dict[str, str] = field(default_factory=dict)  # further files for the folder, by relative path
     command: str = ""  # shows the fault with the engine's own tool
+    environment: dict[str, str] = field(default_factory=dict)  # for trying it here; not written into it
 
 
 class Engine(abc.ABC):
@@ -69,6 +70,12 @@ class Engine(abc.ABC):
     forkable = False  # it has no thread or device open after `__init__`, so a copy of the process can replace it
     patchable = False  # `run` also takes any of `tensors` as a feed
     rounding = 0.0  # the error that the options let one node add, as a share of its scale; 0 for float32
+    half = False  # it holds tensors as float16
+    float32: Mapping[str, str] = {}  # the options under which it then would not
+    true_half: Mapping[str, str] = {}  # those under which it does not compute a float16 model in float32
+    can_cut = True  # it runs any model that it is given, not only the user's
+    can_spare = False  # it takes the option `keep`: a JSON list of tensors whose nodes stay in float32
+    cleanup: Sequence[str] = ()  # a command that is run when the worker has ended, however it did
     exact_ops: Collection[str] = ARITHMETIC.split()  # those that add nothing but float rounding
     run_options: Collection[str] = ()  # those that `convert` does not depend on
     # Other ways that applications run it, by name and as options, which need all shapes settled before the run.
@@ -77,7 +84,7 @@ class Engine(abc.ABC):
 
     def __init__(self, options: Mapping[str, str], printed: Callable[[], str]) -> None:
         for key in options.keys() - self.defaults.keys():
-            known = ", ".join(["python", *self.defaults])
+            known = ", ".join(["python", "ssh", *self.defaults])
             raise CannotCheck(f"This engine has no option {key!r}.{suggest(key, self.defaults)} It takes: {known}.")
         if type(self).run is Engine.run and type(self).load is Engine.load:
             raise CannotCheck(f"The engine {type(self).__name__} must implement `run` or `load`.")

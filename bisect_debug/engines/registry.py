@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from ..errors import CannotCheck, suggest
 from . import paths
+from .mnn import arm
 from .mnn import options as mnn
 from .spec import EngineSpec
 
@@ -18,7 +19,10 @@ BUILT_IN = {
     "onnx": f"{__package__}.onnx_evaluator:OnnxEvaluator",
     "openvino": f"{__package__}.openvino:OpenVino",
     "opencv": f"{__package__}.opencv:OpenCv",
+    "float16": f"{__package__}.float16:Float16",
+    "saved": f"{__package__}.saved:Saved",
 }
+SETUPS = {"arm64": (arm.install, "MNN's ARM build, for --target mnn:emulate=cortex-a76,precision=low")}
 
 
 def parse(text: str, role: str, convert_args: str = "", custom_op_libraries: Sequence[str] = ()) -> EngineSpec:
@@ -29,12 +33,17 @@ def parse(text: str, role: str, convert_args: str = "", custom_op_libraries: Seq
         if not equals:
             raise CannotCheck(f"The {role} {text!r} is not valid. Write it as NAME:option=value,option=value.")
         options[key.strip()] = value.strip()
-    python = paths.executable(options.pop("python")) if "python" in options else ""
+    python, ssh = options.pop("python", None), options.pop("ssh", None)
+    if ssh is not None and not re.fullmatch(r"\w\S*", ssh):
+        raise CannotCheck(f"ssh={ssh} is not valid. Give a host as you would to ssh, such as user@board.")
+    python = "" if python is None else python if ssh else paths.executable(python)
+    if name == "saved" and options.get("dir"):
+        options["dir"] = os.path.abspath(os.path.expanduser(options["dir"]))
     if name == "ort":
         options.setdefault("optimize", "none" if role == "reference" else "all")
-        if custom_op_libraries:
-            options["libraries"] = os.pathsep.join(map(paths.existing, custom_op_libraries))
-    spec = EngineSpec(name, _adapter(name), tuple(sorted(options.items())), python)
+    if name in ("ort", "float16", "saved") and custom_op_libraries:
+        options["libraries"] = os.pathsep.join(map(paths.existing, custom_op_libraries))
+    spec = EngineSpec(name, _adapter(name), tuple(sorted(options.items())), python, ssh=ssh or "")
     if spec.adapter == mnn.WHEEL:
         return mnn.resolved(spec, convert_args)
     if convert_args.strip():

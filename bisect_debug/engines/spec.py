@@ -12,6 +12,9 @@ class EngineSpec:
     options: tuple[tuple[str, str], ...] = ()
     python: str = ""  # the interpreter of another environment
     converted: str = ""  # a converted file that stands for the whole model
+    ssh: str = ""  # the machine that it runs on; `python` is then a path there
+    converter: EngineSpec | None = None  # another worker, which converts much faster
+    shown: str = ""  # stands for `python` in reports
 
     def option(self, key: str) -> str:
         return dict(self.options).get(key, "")

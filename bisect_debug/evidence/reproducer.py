@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import inspect
-import os
 import platform
 import re
 import shutil
-import subprocess
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -127,17 +124,16 @@ def _shrunk(oracle: Oracle, fault: Fault, anonymize: bool) -> tuple[Standalone, 
 
 
 def _verify(oracle: Oracle, script: Script, folder: Path) -> None:
-    environment = {**os.environ, **script.programs, "TMPDIR": str(oracle.workspace.folder())}
-    command = [oracle.target.spec.python or sys.executable, str(folder.absolute() / "reproduce.py")]
-    done = subprocess.run(command, capture_output=True, env=environment, text=True, errors="replace")
-    if done.returncode != 1 or "The fault is there" not in done.stdout:
-        said = "".join((done.stdout + done.stderr).strip().splitlines()[-1:])
+    environment, path = {**script.programs, **script.environment}, folder.absolute() / "reproduce.py"
+    status, printed = oracle.target.spare.execute(path, environment, oracle.target.spec.python)
+    if status != 1 or "The fault is there" not in printed:
+        said = "".join(printed.strip().splitlines()[-1:])
         raise NotReproduced(f"its script does not show the fault in a new process ({said})")
 
 
 def _facts(oracle: Oracle, fault: Fault, finding: Finding, model: ModelProto, seen: Observation) -> dict[str, object]:
     assert fault.observation is not None and fault.experiment
-    difference, hidden = seen.worst(fault.symptom), ("converter", "libraries")  # these hold the user's paths
+    difference, hidden = seen.worst(fault.symptom), ("converter", "libraries", "adb")  # these hold the user's paths
     blocks = {"model": _as_text(model), "message": seen.failure.message if seen.failure else ""}
     for side, values in (("expected", seen.expected), ("actual", seen.actual)):
         shown = [name for name in values if not difference or name == difference.name]

@@ -17,6 +17,7 @@ from ..engines.workers.connection import EngineFailed
 from ..engines.workers.limits import Allowance
 from ..engines.workers.worker import Program, Variant, Worker
 from ..errors import CannotCheck
+from ..float16 import held
 from ..graph.cut import ENDLESS, Cut, unshielded
 from ..search.shrink import Nodes
 from ..tolerance import Tolerance, compare
@@ -174,12 +175,14 @@ class Builder:
             for call, values in enumerate(case.calls[:-1])
         ]
         calls.append(piece.feeds)
+        if experiment.as_held:
+            calls = [{name: held(value) for name, value in feeds.items()} for feeds in calls]
         key = (case.graph, case.shell, experiment.nodes, experiment.variant, *piece.outputs.values())
         key += tuple(str(value) for value in piece.model.graph.input)
         if (source := self._sources.get(key)) is None:
             source = self._sources[key] = self._source(piece, experiment)
         judged = range(0 if experiment.every_call else len(calls) - 1, len(calls))
-        expected = [self._expected(case, replace(piece, feeds=dict(calls[call])), call) for call in judged]
+        expected = [self._expected(case, replace(piece, feeds=dict(calls[call])), call, experiment) for call in judged]
         # Inside a model a scalar may be kept as a vector of one. Where that matters, a later shape shows it.
         scalars = [n for n in names if n not in case.declared and getattr(expected[-1][n], "ndim", 1) == 0]
         return Build(source, experiment.nodes, calls, expected, piece.outputs, frozenset(scalars))
@@ -193,7 +196,7 @@ class Builder:
         inner = [name for name in names if name not in base.outputs]
         expected = {name: case.values[name] for name in names}
         if not fed and not self._reference.faithful:
-            expected = dict(self._expected(case, case.cut(experiment.nodes, names), -1))
+            expected = dict(self._expected(case, case.cut(experiment.nodes, names), -1, experiment))
         outputs = {name: base.outputs.get(name, name) for name in names}
         shapeless = base.shapeless.intersection(names).union(inner)
         return Build(base.source, experiment.nodes, calls, [expected], outputs, shapeless, is_patched=True)
@@ -205,10 +208,10 @@ class Builder:
         limit = self._reference.limits.cut(size + fed // WEIGHT_COST, len(experiment.nodes))
         return Source(path, lambda: limit, experiment.variant, owner=scratch, size=size)
 
-    def _expected(self, case: Case, piece: Cut, call: int) -> Values:
+    def _expected(self, case: Case, piece: Cut, call: int, experiment: Experiment) -> Values:
         values = case.calls[call]
         recorded = {name: values[name] for name in piece.outputs}
-        if self._reference.faithful or case.against:
+        if case.against or (self._reference.faithful and not experiment.as_held):
             return recorded
         return unshielded(piece.outputs, self._reference.evaluate(piece, apart=True), recorded)
 

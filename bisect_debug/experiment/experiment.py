@@ -55,6 +55,7 @@ class Experiment:
     variant: Variant = ()
     isolation: Isolation = Isolation()
     every_call: bool = False  # judge all the case's calls, not only the last
+    as_held: bool = False  # both engines get a cut's feeds in float16, so that no node is blamed for what it receives
 
     @property
     def model(self) -> Experiment:

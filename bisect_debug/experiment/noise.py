@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays import is_float
+from ..arrays import is_float, same_type
 from ..engines.workers.workspace import Workers
+from ..float16 import EPSILON
 from ..graph.cut import CannotCut
 from ..search.shrink import Nodes
 from ..tolerance import Tolerance, compare
@@ -35,3 +36,20 @@ def floor(
         )
     except (CannotCut, KeyError) as error:
         return Observation(unknown=str(error))
+
+
+def response_in_float16(reference: Reference, case: Case, nodes: Nodes) -> float:
+    """How far the nodes' results move, as a share of their scale, when each operand is off by float16's last bit."""
+    rng = np.random.default_rng(0)
+    try:
+        piece = case.cut(nodes)
+        for name, value in piece.feeds.items():
+            if is_float(value):
+                piece.feeds[name] = same_type(
+                    np.asarray(value * (1 + EPSILON * rng.choice([-1, 1], value.shape))), value
+                )
+        results = reference.record(piece)
+        moved = (compare(name, case.values[name], results[given], Tolerance()) for name, given in piece.outputs.items())
+        return max((item.relative_error for item in moved if item.relative_error < np.inf), default=0.0)
+    except (CannotCut, KeyError):
+        return 0.0

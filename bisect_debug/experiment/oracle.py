@@ -13,9 +13,11 @@ from pathlib import Path
 
 from ..arrays import Values, is_float, size_in_bytes
 from ..engines.protocol import Script
+from ..engines.workers import resources
 from ..engines.workers.heap import ZEROS
 from ..engines.workers.worker import Variant
 from ..engines.workers.workspace import Workers
+from ..float16 import LARGEST
 from ..graph.cut import CannotCut
 from ..graph.index import Graph
 from ..graph.shells import Shell
@@ -35,6 +37,7 @@ from .start import Started
 from .values import ReferenceValues
 
 BUILDS_ON = {Repeat.BOTH_FILLS: Repeat.PROBE, Repeat.COUNTED: Repeat.SIDE_BY_SIDE}
+SLOW = 20  # times this machine: an emulator, on which a whole model takes many seconds
 CACHE_SHARE = 8  # the tensors and converted files of past experiments get this part of the memory budget
 
 
@@ -44,6 +47,7 @@ class OutOfTime(Exception):
 
 @dataclass
 class _Memory:
+    responses: dict[Nodes, float] = field(default_factory=dict)
     observations: dict[Experiment, Observation] = field(default_factory=dict)
     builds: weakref.WeakValueDictionary[Experiment, Build] = field(default_factory=weakref.WeakValueDictionary)
 
@@ -70,7 +74,9 @@ class Oracle:
     @classmethod
     def of(cls, started: Started, model: Path, options: Options, progress: Callable[[str], None]) -> Oracle:
         reference = Reference(started.workspace, started.reference, started.limits, options.memory_mb << 20)
-        oracle = cls(reference, started.target, from_options(options.rtol, options.atol), progress)
+        oracle = cls(
+            reference, started.target, from_options(options.rtol, options.atol, options.least_cosine), progress
+        )
         oracle._shipped[model] = Source(
             started.source, started.limits.whole, is_shipped=True, is_unrun=True, programs=started.programs
         )
@@ -83,6 +89,21 @@ class Oracle:
     @cached_property
     def rounding(self) -> float:
         return max(self.target.traits.rounding, self.reference.workers.traits.rounding, self.model_rounding)
+
+    @property
+    def half(self) -> bool:
+        return self.target.traits.half
+
+    def response_in_float16(self, case: Case, nodes: Nodes) -> float:
+        responses = self._memories.setdefault(case, _Memory()).responses
+        if nodes not in responses:
+            responses[nodes] = noise.response_in_float16(self.reference, case, nodes)
+        return responses[nodes]
+
+    @cached_property
+    def slowness(self) -> float:
+        spec = self.target.spec
+        return self.target.traits.pace / resources.pace() if spec.python or spec.ssh else 1.0
 
     @cached_property
     def blame(self) -> Tolerance:
@@ -158,18 +179,36 @@ class Oracle:
             self._shells[shell.attribute] = control.observe(self, shell).passes is YES
         return self._shells[shell.attribute]
 
+    def beyond_float16(self, case: Case) -> dict[str, float]:
+        """The reference's tensors that float16 cannot hold, in graph order and with their largest value."""
+        return case.values.beyond(LARGEST) if not (self.half or case.against) else {}
+
     def switches(self, op_types: Sequence[str]) -> dict[str, Variant]:
         return self.target.spare.switches(op_types)
 
     def scripts(self, feeds: Values, expected: Values) -> tuple[Script | None, Script | None]:
         """The target's part of a reproducer, and the reference's if that can run beside it."""
-        live = self.reference.workers.spec.name == "ort" and self.reference.faithful and not self.target.spec.python
+        live = (
+            self.reference.workers.spec.name == "ort"
+            and self.reference.faithful
+            and not (self.target.spec.python or self.target.spec.ssh)
+        )
         return self.target.spare.script(feeds, expected), self.reference.workers.main.script({}, {}) if live else None
 
     def seconds(self, case: Case, experiment: Experiment) -> float | None:
         """What one run takes on the target, without loading."""
         ran = self._build(case, experiment).run(self.target.main, ZEROS, experiment.tolerance)
         return self.target.main.seconds if ran.actual else None
+
+    def round_float16(self, file: Path) -> None:
+        """For a float16 model: from here on, a target that would compute it in float32 does not."""
+        spec = self.target.spec
+        for option in self.target.traits.true_half.items():
+            spec = spec.with_option(*option)
+        if spec != self.target.spec:
+            for early in self._shipped.pop(file).programs.values() if file in self._shipped else ():
+                early.exception()
+            self.target = self.workspace.workers(spec, under_test=True)
 
     def start_afresh(self, file: Path) -> None:
         """From here on, new processes, and a new conversion where that is quick."""
@@ -184,6 +223,9 @@ class Oracle:
 
     def _run(self, case: Case, experiment: Experiment) -> Observation:
         self.check_time()
+        if experiment.form is not Form.SHIPPED and not self.target.traits.can_cut:
+            return Observation(unknown="the target runs nothing: its tensors were saved elsewhere")
+        self.limits.slowness = self.slowness
         try:
             build = self._build(case, experiment)
         except CannotCut as error:
@@ -196,7 +238,9 @@ class Oracle:
 
         fewer = BUILDS_ON.get(experiment.isolation.repeat)
         earlier = self.observe(case, experiment.repeated(fewer), tensors=True) if fewer else None
-        repeats = Repeats(self.workspace, self.target, build, experiment.tolerance, self.check_time)
+        repeats = Repeats(
+            self.workspace, self.target, build, experiment.tolerance, self.check_time, self.slowness > SLOW
+        )
         return repeats.observe(experiment.isolation, earlier, read)
 
     def _build(self, case: Case, experiment: Experiment) -> Build:

@@ -35,6 +35,7 @@ class Repeats:
     build: Build
     tolerance: Tolerance
     check_time: Callable[[], None]
+    is_slow: bool  # then a whole model is not counted unless there is doubt
 
     def observe(self, isolation: Isolation, earlier: Observation | None, read: Read) -> Observation:
         """`earlier` is the same experiment's answer with fewer repeats, where this one builds on that."""
@@ -47,7 +48,8 @@ class Repeats:
             return self._probe(fills, isolation.doubt)
         assert earlier is not None
         if isolation.repeat is Repeat.COUNTED:
-            return merged([earlier, *self._in_new_processes(TRIES_TO_CLEAR)])
+            spared = self.is_slow and isolation.doubt is Doubt.NONE
+            return merged([earlier, *self._in_new_processes(0 if spared else TRIES_TO_CLEAR)])
         return self._run(self.target.spare, fills[1]) if earlier.passes is YES else earlier
 
     def _probe(self, fills: Sequence[int], doubt: Doubt) -> Observation:
@@ -69,7 +71,7 @@ class Repeats:
         if any(run.doubt > Doubt.NONE for run in runs):  # a bad access
             runs += self._in_new_processes(2)
         unwritten = any(_looks_unwritten(value) for run in runs for value in run.actual.values())
-        if unwritten or doubt is Doubt.FLAKY or not all(run.is_like(runs[0]) for run in runs):
+        if (unwritten and not self.is_slow) or doubt is Doubt.FLAKY or not all(run.is_like(runs[0]) for run in runs):
             runs += self._in_new_processes(COUNTED_RUNS - len(runs))
         return merged(runs)
 

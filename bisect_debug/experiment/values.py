@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Collection, Sequence
 from functools import cached_property
@@ -82,6 +83,14 @@ class ReferenceValues:
         with self._lock:
             if self.nodes:
                 self._portion(0)
+
+    def beyond(self, bound: float) -> dict[str, float]:
+        """The tensors with a value beyond `bound`. None are looked for if they do not fit in memory together."""
+        with self._lock, contextlib.suppress(CannotCut, EngineFailed, CannotExchange):
+            if self.nodes and sum(self.portions.bytes) <= self.reference.budget // SHARES:
+                parts = range(len(self.portions.nodes))
+                return {name: size for part in parts for name, size in self._portion(part).beyond(bound).items()}
+        return {}
 
     def replay(self, changed: Values, outputs: Sequence[str]) -> Values | None:
         """What the reference computes with `changed` in place of its own values; None if it fails on them."""

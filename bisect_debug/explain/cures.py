@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from ..diagnose.fault import Fault
 from ..experiment.experiment import Doubt, Repeat
 from ..experiment.observation import YES
 from ..experiment.oracle import Oracle
+from ..report import words
 from ..verdict.comparison import Comparison
 
 
@@ -22,7 +25,9 @@ def switch(oracle: Oracle, fault: Fault, whole: Comparison, model: Path, *, thor
     if oracle.target.spec.converted or case.against:
         return ""
     doubt = Doubt.NONE if fault.observation is None else fault.observation.doubt
-    for template, variant in oracle.switches([case.graph.nodes[node].op_type for node in fault.nodes]).items():
+    op_types = [case.graph.nodes[node].op_type for node in fault.nodes]
+    op_types += [op_type for item in fault.contributions for op_type in item.op_types]
+    for template, variant in oracle.switches(op_types).items():
         if (
             cut
             and oracle.observe(case, replace(cut.repeated(Repeat.BOTH_FILLS, doubt), variant=variant)).passes is not YES
@@ -36,3 +41,23 @@ def switch(oracle: Oracle, fault: Fault, whole: Comparison, model: Path, *, thor
         if cut:
             return f"These nodes are right with: {command}"
     return ""
+
+
+def kept_in_float32(oracle: Oracle, faults: Sequence[Fault], whole: Comparison) -> tuple[tuple[str, ...], list[str]]:
+    """The names of the nodes that a float16 converter should leave alone, and a note on what that achieves."""
+    if not oracle.target.traits.can_spare or not faults:
+        return (), []
+    nodes = [fault.case.graph.nodes[node] for fault in faults for node in sorted(fault.span)]
+    for fault in (fault for fault in faults if fault.rounding):
+        graph, labels = fault.case.graph, {label for item in fault.contributions for label in item.nodes}
+        feeding = [parent for node in fault.nodes for parent in graph.parents[node]]
+        nodes += [node for i, node in enumerate(graph.nodes) if graph.labels[i] in labels or i in feeding]
+    variant = (("keep", json.dumps([name for node in nodes for name in node.output])),)
+    seen = oracle.observe(whole.case, replace(whole.experiment, variant=variant))
+    names = tuple(dict.fromkeys(node.name for node in nodes if node.name))
+    if seen.unknown or not nodes:
+        return (), []
+    outcome = "the model agrees" if seen.passes is YES else f"it is still off by {words.share(seen.error)} of its scale"
+    notes = [f"Keep these in float32, and {outcome}: node_block_list={list(names)!a}"]
+    unnamed = "Some of them have no name, and a converter can spare only named nodes. Name them first."
+    return names, notes + [unnamed] * (not all(node.name for node in nodes))

@@ -66,7 +66,12 @@ def missing(item: Missing) -> Finding:
 def engine(workers: Workers, other_model: object = None) -> str:
     spec = workers.spec
     settings = [value if key == "args" else f"{key}={value}" for key, value in spec.options if value]
-    places = (("python", spec.python), ("model", spec.converted or other_model))
+    settings += filter(None, [spec.shown])
+    places = (
+        ("ssh", spec.ssh),
+        ("python", "" if spec.shown else spec.python),
+        ("model", spec.converted or other_model),
+    )
     settings += [f"{key}={value}" for key, value in places if value]
     return workers.traits.description + (f" ({', '.join(settings)})" if settings else "")
 

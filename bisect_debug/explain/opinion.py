@@ -18,7 +18,7 @@ from ..tolerance import compare
 
 def second_opinion(oracle: Oracle, fault: Fault) -> Opinion | None:
     case, experiment, seen = fault.case, fault.experiment, fault.observation
-    if experiment is None or seen is None or not fault.nodes or fault.rounding or case.against:
+    if experiment is None or seen is None or not fault.nodes or fault.rounding or fault.cause or case.against:
         return None
     if "onnx" in (oracle.reference.workers.spec.name, oracle.target.spec.name):
         return None

@@ -18,14 +18,17 @@ SHAPING = {
 
 
 def needs_values(graph: Graph) -> bool:
+    return any(map(walk.bodies, graph.nodes)) or bool(deciding_shapes(graph))
+
+
+def deciding_shapes(graph: Graph) -> list[str]:
+    """In graph order, the tensors that follow the values of the inputs and decide a shape."""
+
     def carrying(nodes: list[int]) -> list[int]:
         return [node for node in nodes if graph.nodes[node].op_type not in ("Shape", "Size")]
 
     readers = [node for name in graph.inputs for node in graph.consumers.get(name, ())]
     reached = reach(carrying(readers), lambda node: carrying(graph.children(node)))
     varying = {*graph.inputs, *(name for node in reached for name in graph.results[node])}
-    return any(
-        walk.bodies(node)
-        or any(name in varying for i, name in enumerate(node.input) if i in SHAPING.get(node.op_type, ()))
-        for node in graph.nodes
-    )
+    shaping = (name for node in graph.nodes for i, name in enumerate(node.input) if i in SHAPING.get(node.op_type, ()))
+    return list(dict.fromkeys(filter(varying.__contains__, shaping)))

@@ -19,6 +19,7 @@ from ..graph.index import Graph
 from ..tolerance import Tolerance, compare
 
 LARGE, OFFSET = 120, 3000  # an Exp overflows at the first, and a variance by squares cancels at the second
+FAR_OFF = ("large values", "a large mean")
 EMPTY, ODD = "empty tensors", ("NaN", "infinity")
 
 
@@ -49,6 +50,9 @@ def at_edges(oracle: Oracle, piece: Cut, rewritten: ModelProto) -> Edges:
         if (right := _on_reference(old)) is None or (edge not in ODD and _odd(right)):
             continue
         equal = _on_reference(new)
+        if oracle.half and edge in FAR_OFF:  # float16 itself cannot follow there
+            found.is_worse = found.is_worse or edge * (not _agree(right, equal or {}))
+            continue
         if edge in ODD and all(map(is_float, right.values())):
             found.spreads |= max(_odd(equal or {}), _odd(_on_target(oracle, new).actual)) > _odd(right)
         elif not _agree(right, equal or {}):

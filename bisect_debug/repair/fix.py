@@ -185,6 +185,8 @@ def _rewritable(oracle: Oracle, fault: Fault) -> list[Fault]:
     if not fault.rounding:
         return [fault] if fault.nodes else []
     largest = sorted(fault.sources, key=fault.sources.__getitem__, reverse=True)[:MAX_SOURCES]
+    if oracle.half:  # the amplifier too, which may have a stable form
+        return [Fault(fault.case, nodes, fault.symptom, rounding="precision") for nodes in (fault.nodes, *largest)]
     prober = Prober(oracle, fault.case, fault.case.nodes, oracle.blame)
     parts = (narrowed_source(prober, unit, fault.sources[unit]) for unit in largest)
     return [Fault(fault.case, nodes, fault.symptom, rounding="precision") for nodes in parts]

@@ -8,23 +8,28 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import ModelProto, NodeProto
 
-from ..arrays import Array
+from ..arrays import Array, is_float
 from ..diagnose.fault import Fault
 from ..errors import CannotCheck
 from ..experiment.case import Case
 from ..experiment.experiment import Doubt, Experiment, Isolation
-from ..experiment.observation import YES
+from ..experiment.observation import YES, Observation
 from ..experiment.oracle import Oracle
+from ..float16 import LARGEST, largest
 from ..graph.cut import CannotCut, Cut
 from ..graph.heads import PRODUCTS
 from ..graph.index import Graph, reach
 from ..tolerance import SAME, compare
 from . import edit, rewrites
 from .edges import Edges, at_edges
+from .rewrites import halves
+from .scaling import scaling
 from .site import Rewrite, Site, require
+from .stable import stable_forms
 
 Step = tuple[Rewrite, int]  # and the node that it is applied to
 Test = Callable[[Sequence[Step]], bool]
+HALF_ENOUGH = 0.1  # of its scale: what a cut may still be off by in float16, if it was four times worse
 MAX_FLAWED = 3  # cures that are wrong at some edge; after so many it is the target that is wrong there
 # Roughly, in passes over a tensor. Any other op takes one.
 COSTS = {
@@ -100,6 +105,9 @@ class Workarounds:
     ) -> Iterator[tuple[list[Step], Workaround]]:
         """What has worked before, and then by what it adds to a run. One node is no fusion: barriers come last."""
         graph, plans = fault.case.graph, list(filter(is_new, self._plans(fault.case, nodes)))
+        if fault.cause or (fault.rounding and self._oracle.half):
+            yield from self._for_float16(fault, nodes, is_new)
+            return
         barriers = [[(rewrite, node)] for rewrite in rewrites.BARRIERS for node in sorted(nodes)]
         barriers = list(filter(is_new, barriers)) if fault.kind != "unsupported" or len(nodes) > 1 else []
         first, last = (plans, barriers) if len(nodes) == 1 else (plans + barriers, [])
@@ -109,6 +117,17 @@ class Workarounds:
             yield from sorted(
                 written, key=lambda item: item[1].cost - _cost(graph.nodes[node] for node in {n for _, n in item[0]})
             )
+
+    def _for_float16(
+        self, fault: Fault, nodes: frozenset[int], is_new: Test
+    ) -> Iterator[tuple[list[Step], Workaround]]:
+        """No barrier or other spelling changes what float16 can hold."""
+        graph, order = fault.case.graph, sorted(nodes)
+        single = [[(rewrite, node)] for rewrite in (*stable_forms(graph), *rewrites.HALVES) for node in order]
+        rewrite = scaling(graph, nodes)
+        for steps in (*filter(is_new, single), *([[(rewrite, node) for node in order]] if fault.region else [])):
+            if len((found := self._written(fault.case, steps)).replacements) == len(steps):
+                yield steps, found
 
     def _chosen(self, fault: Fault, steps: list[Step], edges: Edges) -> Workaround:
         graph = fault.case.graph
@@ -148,7 +167,7 @@ class Workarounds:
         (rewrite, index), graph = steps[0], fault.case.graph
         if fault.kind == "unsupported":
             return sorted(fault.nodes - {index})
-        if rewrite not in rewrites.SPELLINGS or len(fault.nodes) > 1:
+        if rewrite not in (*rewrites.SPELLINGS, halves.pool_in_stages) or len(fault.nodes) > 1:
             return []
         form = graph.nodes[index].op_type, [item.name for item in graph.nodes[index].attribute]
         others = ((node, graph.nodes[node]) for node in sorted(fault.case.nodes - {index}))
@@ -194,9 +213,27 @@ class Workarounds:
         # After a bad access, as after a flaky fault, only new processes clear a cut.
         isolation = Isolation(doubt=Doubt.NONE if doubt is Doubt.NONE else Doubt.FLAKY)
         rewritten = oracle.observe(case, Experiment(case.nodes, tolerance, isolation=isolation))
+        if fault.cause and seen is not None:
+            return self._has_room(case, rewritten, min(seen.error / 4, HALF_ENOUGH), is_range=fault.cause == "range")
         if fault.rounding and rewritten.passes is YES:
             return rewritten.error < oracle.observe(old, Experiment(fault.nodes, tolerance)).error / 10
         return rewritten.passes is YES
+
+    def _has_room(self, case: Case, seen: Observation, enough: float, *, is_range: bool) -> bool:
+        """Whether only rounding is left in float16; for a range, also with operands that are twice as large."""
+        if not seen.actual or (seen.passes is not YES and seen.error > enough):
+            return False
+        doubled = {name: value * 2 if is_float(value) else value for name, value in case.feeds.items()}
+        larger = self._oracle.case(case.graph, {name: np.asarray(value) for name, value in doubled.items()})
+        again = (
+            self._oracle.observe(larger, Experiment(larger.nodes, self._oracle.blame), tensors=True)
+            if is_range
+            else seen
+        )
+        fits = all(
+            largest(value) < LARGEST for value in (*doubled.values(), *again.expected.values()) if is_float(value)
+        )
+        return not fits or again.passes is YES or again.error <= HALF_ENOUGH
 
 
 def _cost(nodes: Iterable[NodeProto]) -> int:

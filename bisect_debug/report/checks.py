@@ -28,6 +28,10 @@ HOLDS: dict[CheckName, str] = {
     "amplifies": "Fed the target's operands, the reference goes the same way: this node is right.",
     "noise_floor": "The model's noise floor is {}.",
     "iterations_add_up": "Each iteration is right alone, and the body drifts when it is fed its own results.",
+    "out_of_range": "The values do not fit float16: {}.",
+    "right_in_float32": "In float32 the same target gets these nodes right.",
+    "within_rounding": "A correct float16 kernel can be this far off for these operands: {}.",
+    "adds_in_dump": "Given the saved operands, the reference computes another result than the one that was saved.",
     "made_there": "The other model makes {}, and nothing in this one does.",
 }
 OTHERWISE: dict[CheckName, str] = {
@@ -37,6 +41,7 @@ OTHERWISE: dict[CheckName, str] = {
     "lasts_in_place": "It may fail only because it was cut out: {}.",
     "own_error": "Its last node may only enlarge a harmless difference: {}.",
     "reaches_output": "Whether it reaches the outputs is not known: {}.",
+    "right_in_float32": "The fault is not one of float16 alone: {}.",
     "narrowed": "No part of its body could be blamed: {}.",
     "steady": "The target's result changes from run to run, which may be a fault that was not located.",
     "located": "{}",

@@ -20,6 +20,7 @@ KINDS = {
     "unsupported": "Unsupported op",
     "precision": "Precision loss, not a bug",
     "amplified": "Amplified rounding, not a bug",
+    "range": "Out of float16's range",
     "missing": "Missing tensor",
 }
 STAGES = {"convert": "while converting", "load": "while loading", "run": "while running"}
@@ -55,6 +56,8 @@ def difference(item: Difference) -> str:
     size = f"max error {item.max_error:.3g}" + (
         f", {share(item.relative_error)} of its scale" if math.isfinite(item.relative_error) else ""
     )
+    if item.cosine is not None:
+        return f"cosine {item.cosine:.6f}; {size}"
     return size if item.agrees else f"{size}; {item.wrong:,} of {item.size:,} elements wrong"
 
 
@@ -118,7 +121,11 @@ def headline(report: Report) -> str:
         )
         return f"{target} {what}." + (" The cause could not be proven." if first else "")
     place = f"{ops(first)} ({listing(first.nodes, 2 if sum(map(len, first.nodes[:2])) < 50 else 1)})"
-    if first.kind == "precision":
+    if first.kind == "range":
+        sentence = f"{target} goes beyond what float16 can hold in {place}"
+    elif first.kind == "precision" and not first.contributions:
+        sentence = f"{target} differs from {reference} by the rounding of {place}"
+    elif first.kind == "precision":
         sentence = f"{target} differs from {reference} by small errors that add up, most from {place}"
     elif first.kind == "amplified":
         sentence = f"{target} differs from {reference} because {place} amplifies harmless rounding"

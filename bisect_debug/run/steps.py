@@ -45,7 +45,7 @@ def run(path: Path, options: Options, search: bool, started: Started, progress: 
     if report.verdict == "diverged" and search:
         report, faults = _diagnosed(report, model, comparison)
     if report.verdict == "match":
-        report = _with_caveats(report, model, comparison)
+        report = _with_caveats(report, model, comparison, search)
     report = _with_missing(report, model.missing, search)
     report = replace(report, notes=(*oracle.engine_notes, *report.notes))
     return write_files(report, oracle, options, (model, comparison), faults)
@@ -70,13 +70,19 @@ def _verdict(report: Report, comparison: Comparison) -> Report:
     )
 
 
-def _with_caveats(report: Report, model: Model, comparison: Comparison) -> Report:
+def _with_caveats(report: Report, model: Model, comparison: Comparison, search: bool) -> Report:
     """What a match does not cover."""
     missed, notes = model.branches.missed(comparison.samples), model.stricter_ways(comparison)
     if model.branches.problem:
         missed, notes = [], [*notes, f"Which branches ran is not known: {model.branches.problem}"]
     if untraced := [item.label for item in missed if not item.is_traced]:
         notes.append(f"Which branches of {words.listing(untraced)} ran is not known.")
+    if wide := model.oracle.beyond_float16(comparison.case) if search else {}:
+        name, size = next(iter(wide.items()))
+        notes.append(
+            f"{words.count(len(wide), 'tensor')} would not fit float16, in which phones and GPUs compute: first "
+            f"{name!r}, which reaches {size:.3g}. See what that does with --target float16."
+        )
     unrun = tuple(item.label for item in missed if item.is_traced)
     return replace(report, unrun_branches=unrun, notes=(*report.notes, *notes))
 
@@ -102,13 +108,15 @@ def _diagnosed(report: Report, model: Model, comparison: Comparison) -> tuple[Re
                 finding, switch=cures.switch(oracle, fault, comparison, model.path, thorough=bool(options.fix))
             )
         findings.append(finding)
+    spared, advice = cures.kept_in_float32(oracle, diagnosis.faults, comparison) if not oracle.stopped else ((), ())
     oracle.deadline = deadline
     report = replace(
         report,
         findings=tuple(findings),
         complete=diagnosis.complete,
         unchecked=tuple(diagnosis.unchecked),
-        notes=(*report.notes, *diagnosis.notes),
+        notes=(*report.notes, *diagnosis.notes, *advice),
+        keep_float32=spared,
         probes=tuple(oracle.probes),
     )
     return report, diagnosis.faults

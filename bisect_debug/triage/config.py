@@ -32,7 +32,7 @@ def _list_of(*kinds: type, length: int | None = None) -> Callable[[Any], bool]:
 
 PATHS = ("inputs", "against", "custom_op_libraries")
 SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    **dict.fromkeys(("reference", "target", "convert_args", "fill", "against"), (_is(str), "a string")),
+    **dict.fromkeys(("reference", "target", "convert_args", "fill", "against", "metric"), (_is(str), "a string")),
     **dict.fromkeys(("rtol", "atol", "timeout", "max_time"), (_is(int, float), "a number")),
     **dict.fromkeys(("seed", "trials", "memory_mb"), (_is(int), "a whole number")),
     **dict.fromkeys(("skip", "all_faults"), (_is(bool), "true or false")),

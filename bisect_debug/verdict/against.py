@@ -63,6 +63,11 @@ def rounding(graph: Graph) -> float:
     """As `Engine.rounding`, for a model that is itself quantised or float16."""
     if any(re.search("Quantize|QLinear|Integer", node.op_type, re.IGNORECASE) for node in graph.nodes):
         return INT8_ROUNDING
-    half = any(tensor.data_type == TensorProto.FLOAT16 for tensor in walk.all_tensors(graph.model))
-    half |= any(value.type.tensor_type.elem_type == TensorProto.FLOAT16 for value in graph.inputs.values())
-    return HALF_ROUNDING if half else 0.0
+    return HALF_ROUNDING if is_half(graph) else 0.0
+
+
+def is_half(graph: Graph) -> bool:
+    kinds = {tensor.data_type for tensor in walk.all_tensors(graph.model)}
+    kinds |= {value.type.tensor_type.elem_type for value in graph.inputs.values()}
+    kinds |= {walk.attribute(node, "to") for node in graph.nodes if node.op_type == "Cast"}
+    return TensorProto.FLOAT16 in kinds

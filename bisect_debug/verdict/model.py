@@ -50,10 +50,16 @@ class Model:
         self.missing = against.require_same_interface(graph, other, options) if other else []
         if other:
             oracle.model_rounding = abs(against.rounding(graph) - against.rounding(other))
+            if against.is_half(graph):
+                oracle.round_float16(path)
             named.require_known(other, options.names, str(other_path))
         named.require_known(graph, options.names, path.name)
         self.chooser = Chooser(graph, options)
         self.samples = read_samples(options.sources, self.chooser.slots)
+        if (
+            len(self.samples) > 1 or self.samples[0].values.keys() < graph.inputs.keys()
+        ) and not oracle.target.traits.can_cut:
+            raise CannotCheck("Saved tensors belong to one run. Give all the inputs of that run, with --inputs.")
         self.random = randomness.random_nodes(other or graph)
         self.drawn = randomness.draws(other or graph) if self.random else []
         if other and set(self.drawn) != set(randomness.draws(graph)):
@@ -101,7 +107,7 @@ class Model:
     def compare_on(self, samples: Sequence[Answered]) -> Comparison:
         oracle, notes = self.oracle, list[str]()
         case = self._untouched(samples)
-        if oracle.read_ahead and not self.random and len(case.calls) == 1:
+        if oracle.read_ahead and not self.random:
             oracle.workspace.submit(case.calls[0].prefetch)
         oracle.progress(f"converting and running on {oracle.target.traits.description}")
         if self.random:  # the untouched model has to run, but only the frozen one has values that can be compared

@@ -23,6 +23,7 @@ from ...arrays import Values
 from ...errors import CannotCheck
 from ..protocol import CannotExchange, Loaded, Refused
 from ..workers import resources
+from . import script
 from .file import tensor_names, weight_file
 from .testdir import write_inputs
 from .wheel import Mnn, narrowed
@@ -44,8 +45,13 @@ class NativeMnn(Mnn):
     def __init__(self, options: Mapping[str, str], printed: Callable[[], str]) -> None:
         super().__init__(options, printed)
         self.static_ways = {}
-        if self.session:
-            raise CannotCheck("MNNConvert runs a model through the Module API only. Add converter=pymnn.")
+        if self.session or not self.winograd:
+            raise CannotCheck(
+                "MNNConvert runs a model through the Module API only, with no hints. Add converter=pymnn."
+            )
+
+    def script_parts(self) -> tuple[str, dict[str, str]]:
+        return script.by_converter(self.config()), {"MNNCONVERT": self.options["converter"]}
 
     def describe(self) -> str:
         converter = self.options["converter"]

@@ -11,8 +11,10 @@ from dataclasses import replace
 from ...errors import CannotCheck
 from .. import paths
 from ..spec import EngineSpec
+from . import arm
 
 WHEEL, NATIVE = f"{__package__}.wheel:Mnn", f"{__package__}.native:NativeMnn"
+ANDROID = f"{__package__}.android:AndroidMnn"
 SET_BY_US = ("-f", "--framework", "--modelFile", "--MNNModel", "--testdir", "--JsonFile")
 BY_PRESENCE = ("--fp16", "--hqq", "--saveExternalData", "--saveStaticModel", "--transformerFuse")
 PLAN = "--compressionParamsFile"
@@ -24,6 +26,20 @@ def resolved(spec: EngineSpec, convert_args: str) -> EngineSpec:
         if not spec.converted.endswith(".mnn"):
             raise CannotCheck(f"model={spec.converted} must name a .mnn file.")
     spec = spec.with_option("args", _checked(f"{spec.option('args')} {convert_args}"))
+    given = dict(spec.options)
+    places = [key for key in ("emulate", "adb") if key in given]
+    if places and (places[1:] or spec.ssh or (spec.python and "emulate" in given) or "converter" in given):
+        raise CannotCheck(f"mnn:{places[0]}= says where MNN runs, and so does another of its options. Give only one.")
+    if cpu := given.get("emulate"):
+        native = EngineSpec(spec.name, WHEEL, (("args", spec.option("args")),))
+        python = arm.interpreter(cpu.lower())
+        return replace(spec.without("emulate"), python=python, converter=native, shown=f"emulate={cpu}")
+    if "adb" in given:
+        return replace(spec, adapter=ANDROID)
+    if spec.ssh:  # a converter is a path on that machine
+        return (
+            spec.without("converter") if given.get("converter", "pymnn") == "pymnn" else replace(spec, adapter=NATIVE)
+        )
     here = [file for file in ("./MNNConvert", "./MNNConvert.exe") if os.path.lexists(file) and not os.path.isdir(file)]
     converter = dict(spec.options).get("converter", here[0] if here and not spec.python else "pymnn")
     if converter == "pymnn":

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from ...arrays import Values, is_float
 from ..protocol import Script
 from . import testdir
+from .phone import Phone
 from .session import open_session
 
 IMPORTS = """\
@@ -27,9 +28,11 @@ for value in feeds.values():
     variables.append(expr.const(data, shape, expr.NCHW, kind) if value.size else expr.placeholder(shape, expr.NCHW, kind))
 """  # noqa: E501
 SESSION = """\
-return open_session(MNN, "model.mnn", {config!a}, names)(dict(zip(feeds, variables)))"""
+return open_session(MNN, "model.mnn", {config!a}, {hints!a}, names)(dict(zip(feeds, variables)))"""
 MODULE = """\
 runtime = MNN.nn.create_runtime_manager(({config!a},))
+for hint in {hints!a}.items():
+    runtime.set_hint(*hint)
 net = MNN.nn.load_module_from_file("model.mnn", list(feeds), names, runtime_manager=runtime)
 results = net.forward(variables)
 """
@@ -46,16 +49,37 @@ results = [expr.convert(result, expr.NCHW) for result in results]
 return [np.array(item.read()).reshape(item.shape) if item.size else np.zeros(item.shape) for item in results]"""
 
 
-def script(
-    arguments: Sequence[str], config: Mapping[str, int], converter: str, session: bool, feeds: Values, expected: Values
-) -> Script:
-    """`converter` is the path of a native one, if that is what runs the model."""
-    if converter:
-        run = NATIVE.format(config=json.dumps(config)) + READ
-    elif session:
-        run = f"{WHEEL}\n{inspect.getsource(open_session)}\n{SESSION.format(config=dict(config))}"
-    else:
-        run = WHEEL + MODULE.format(config=dict(config)) + READ
+DEVICE = """\
+phone = Phone(os.environ.get("ANDROID_SERIAL", ""), {tools!a}, "/data/local/tmp/bisect-debug-" + os.urandom(4).hex())
+try:
+    dumped = phone.run(expr, Path("model.mnn"), dict(zip(feeds, variables)), names, {arguments!a})[1]
+except ConnectionError as error:
+    print(error)
+    sys.exit(CANNOT_TELL)
+finally:
+    subprocess.run(phone.cleanup)
+results = [dumped[name] for name in names]
+"""
+
+
+def by_module(config: Mapping[str, int], hints: Mapping[int, int]) -> str:
+    return WHEEL + MODULE.format(config=dict(config), hints=dict(hints)) + READ
+
+
+def by_session(config: Mapping[str, int], hints: Mapping[int, int]) -> str:
+    return f"{WHEEL}\n{inspect.getsource(open_session)}\n{SESSION.format(config=dict(config), hints=dict(hints))}"
+
+
+def by_converter(config: Mapping[str, int]) -> str:
+    return NATIVE.format(config=json.dumps(config)) + READ
+
+
+def by_phone(tools: str, arguments: Sequence[str]) -> str:
+    run = DEVICE.format(tools=tools, arguments=list(arguments))
+    return f"import shlex\nimport tempfile\n\n{inspect.getsource(Phone)}\n{WHEEL}{run}{READ}"
+
+
+def script(arguments: Sequence[str], run: str, programs: dict[str, str], feeds: Values, expected: Values) -> Script:
     tensors = {
         name: value for name, value in {**feeds, **expected}.items() if is_float(value) or value.dtype.kind in "biu"
     }
@@ -64,7 +88,7 @@ def script(
     return Script(
         IMPORTS,
         CONVERT.format(arguments=list(arguments)) + run,
-        {"MNNCONVERT": converter} if converter else {},
+        programs,
         {**files, "testdir/input.json": testdir.index(feeds, list(expected))},
         shlex.join([*command, "--testdir", "testdir"]) + "  # compares values, but not shapes",
     )

@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 
 
-def open_session(mnn: "Any", path: str, config: "Mapping[str, Any]", names: "Sequence[str]") -> "Callable[..., Any]":
+def open_session(
+    mnn: "Any", path: str, config: "Mapping[str, Any]", hints: "Mapping[int, int]", names: "Sequence[str]"
+) -> "Callable[..., Any]":
     """Gives a function from `expr` variables by name to a list of arrays, which is empty if the run fails."""
     interpreter = mnn.Interpreter(path)
     interpreter.setExternalFile(path + ".weight")
+    for hint in hints.items():
+        interpreter.setSessionHint(*hint)
     session = interpreter.createSession({**config, "saveTensors": tuple(names)})
 
     def call(variables: "Mapping[str, Any]") -> "list[Any]":

@@ -18,8 +18,8 @@ from ...errors import CannotCheck
 from ..protocol import HALF_ROUNDING, INT8_ROUNDING, CannotExchange, Engine, Loaded, Refused, Script, Unsupported
 from . import compression
 from . import options as given
+from . import script as scripts
 from .file import require_weights, tensor_names, weight_file, weighted_layers
-from .script import script
 from .session import open_session
 
 DEVICES = {"cpu": 0, "metal": 1, "cuda": 2, "opencl": 3, "nn": 5, "opengl": 6, "vulkan": 7}
@@ -30,6 +30,8 @@ SWITCHES = {
     "--groupConvNative": {"Conv", "ConvTranspose"},
 }
 PRECISIONS = {"normal": 0, "high": 1, "low": 2}
+WINOGRAD_LEVEL = 3  # of MNN's hints
+WINOGRAD_OFF = "Winograd convolution off: set_hint(3, 0) on the runtime manager, or mnn:winograd=off here"
 LAYOUTS = ("NCHW", "NHWC", "NC4HW4")
 ROUTINE = (
     "The device supports|CPU Group|Don't has bizCode|Start to |ONNX Model (ir|opset) version|(in|out)putTensors"
@@ -46,8 +48,9 @@ class Mnn(Engine):
         "device": "cpu",
         "api": "module",
         "memory": "normal",
+        "winograd": "on",
     }
-    run_options = ("api", "memory", "precision", "threads")
+    run_options = ("api", "memory", "precision", "threads", "winograd")
     patchable = forkable = True
     noise = rf"^(\[\d\d:\d\d:\d\d\] \S*:\d+: )?(({ROUTINE}).*)?"
 
@@ -66,12 +69,13 @@ class Mnn(Engine):
         self.memory = self.choice("memory", {"normal": 0, "low": 2})
         self.patchable = self.patchable and not self.session
         self.static_ways = {} if self.session else {"MNN's Session API (mnn:api=session)": {"api": "session"}}
+        # On a GPU, "normal" precision stores tensors as float16.
+        self.half = self.precision == PRECISIONS["low"] or bool(self.device and self.precision != PRECISIONS["high"])
         self.rounding = self._rounding()
         self.notes += given.surprises(self.arguments)
-        if self.precision == PRECISIONS["low"] and not self.device and "fp16:0" in printed():
-            raise CannotCheck(
-                "This CPU has no float16 arithmetic, so precision=low would run in float32. Leave it out."
-            )
+        self.winograd = self.choice("winograd", {"on": True, "off": False})
+        self.float32 = {"precision": "high"}
+        self.check_precision()
         if self.device:
             self.notes.append(
                 f"MNN runs on the CPU any op that its {self.options['device']} back end lacks. Most builds do not "
@@ -105,7 +109,7 @@ class Mnn(Engine):
             self.plan.require_applied(weighted_layers(program))
 
     def switches(self, op_types: Collection[str]) -> Mapping[str, Mapping[str, str]]:
-        found = {}
+        found = {WINOGRAD_OFF: {"winograd": "off"}} if "Conv" in op_types and self.winograd and self.half else {}
         for switch, affected in SWITCHES.items():
             if not affected.isdisjoint(op_types) and switch.split("=")[0] not in self.options["args"]:
                 arguments = shlex.join([*self.arguments, switch])
@@ -123,6 +127,9 @@ class Mnn(Engine):
     def config(self) -> dict[str, int]:
         return {"backend": self.device, "precision": self.precision, "numThread": self.threads, "memory": self.memory}
 
+    def hints(self) -> dict[int, int]:
+        return {} if self.winograd else {WINOGRAD_LEVEL: 0}
+
     def load(self, program: Path, feeds: Values, outputs: Sequence[str]) -> Loaded:
         known = tensor_names(program)
         inputs = [name for name in feeds if name in known]
@@ -132,6 +139,8 @@ class Mnn(Engine):
             return self._session(program, inputs, outputs)
         # Without a runtime manager the loader takes four threads, whatever it is told.
         runtime = self.mnn.nn.create_runtime_manager((self.config(),))
+        for hint in self.hints().items():
+            runtime.set_hint(*hint)
         self.check_device()
         try:
             net = self.mnn.nn.load_module_from_file(str(program), inputs, list(outputs), runtime_manager=runtime)
@@ -142,7 +151,7 @@ class Mnn(Engine):
         layouts = dict(self.layouts)
 
         def call(feeds: Values) -> Values:
-            variables = [self._variable(name, feeds[name], layouts.get(name)) for name in inputs]
+            variables = [self.variable(name, feeds[name], layouts.get(name)) for name in inputs]
             results = net.forward(variables)
             self.check_device()
             if len(results) != len(outputs):
@@ -152,10 +161,10 @@ class Mnn(Engine):
         return call
 
     def _session(self, program: Path, inputs: Sequence[str], outputs: Sequence[str]) -> Loaded:
-        run = open_session(self.mnn, str(program), self.config(), outputs)
+        run = open_session(self.mnn, str(program), self.config(), self.hints(), outputs)
 
         def call(feeds: Values) -> Values:
-            results = run({name: self._variable(name, feeds[name], None) for name in inputs})
+            results = run({name: self.variable(name, feeds[name], None) for name in inputs})
             self.check_device()
             if not results:
                 raise Refused("run")
@@ -164,7 +173,18 @@ class Mnn(Engine):
         return call
 
     def script(self, feeds: Values, expected: Values) -> Script:
-        return script(self.arguments, self.config(), self.options.get("converter", ""), self.session, feeds, expected)
+        return scripts.script(self.arguments, *self.script_parts(), feeds, expected)
+
+    def script_parts(self) -> tuple[str, dict[str, str]]:
+        """The lines that convert and run the model, and the programs that they need."""
+        return (scripts.by_session if self.session else scripts.by_module)(self.config(), self.hints()), {}
+
+    def check_precision(self) -> None:
+        if self.precision == PRECISIONS["low"] and not self.device and "fp16:0" in self.printed():
+            raise CannotCheck(
+                "This CPU has no float16 arithmetic, so precision=low would run in float32. Leave it out, or see "
+                "what a phone does with mnn:emulate=cortex-a76,precision=low."
+            )
 
     def check_device(self) -> None:
         """Refuse a run that is wholly on the CPU, and note the single ops that are, if the build names them."""
@@ -189,7 +209,7 @@ class Mnn(Engine):
         except (SystemError, RuntimeError, TypeError):
             raise Refused("run") from None
 
-    def _variable(self, name: str, value: Value, as_read: Any) -> Any:
+    def variable(self, name: str, value: Value, as_read: Any) -> Any:
         expr, array = self.mnn.expr, narrowed(name, value)
         kind = {"float32": expr.float, "int32": expr.int, "uint8": expr.uint8, "int8": expr.int8}[array.dtype.name]
         shape, layout_name = as_read or (list(array.shape), "NCHW")
@@ -208,9 +228,7 @@ class Mnn(Engine):
         planned = [*self.plan.bits.values(), 8 * self.plan.activations] if self.plan and not half_weights else []
         if bits := [min(max(bits, 2), 8) for bits in (given.weight_bits(self.arguments), *planned) if bits]:
             return INT8_ROUNDING * float(2 ** (8 - min(bits)))
-        # On a GPU, "normal" precision stores tensors as float16.
-        half = self.precision == PRECISIONS["low"] or (self.device and self.precision != PRECISIONS["high"])
-        return HALF_ROUNDING if half or half_weights else 0.0
+        return HALF_ROUNDING if self.half or half_weights else 0.0
 
 
 def narrowed(name: str, value: Value) -> Array:

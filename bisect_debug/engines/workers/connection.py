@@ -19,11 +19,13 @@ from ...errors import CannotCheck
 from ...records import Failure
 from ..protocol import CannotExchange
 from ..spec import EngineSpec
-from . import process, resources, wire
+from . import process, remote, resources, wire
 from .limits import Allowance, Limit, routine
 from .messages import essential
 from .serve import LOG
 from .watch import Watch
+
+CLEANUP_SECONDS = 10
 
 
 class EngineFailed(Exception):
@@ -43,6 +45,13 @@ class Traits:
     exact_ops: list[str]
     run_options: list[str]
     static_ways: dict[str, dict[str, str]]
+    half: bool
+    float32: dict[str, str]
+    true_half: dict[str, str]
+    can_cut: bool
+    can_spare: bool
+    cleanup: list[str]
+    pace: float
     noise: str
     renewable: bool  # a clean process takes this one's place within milliseconds
 
@@ -62,11 +71,14 @@ class Connection:
         self._lock = threading.RLock()
         self._traits: Traits | None = None
         self._problem = ""
-        self._killed = False
-        self._process = process.start(spec.python, folder, under_test=under_test)
-        path = [] if spec.python else [os.path.abspath(entry) for entry in sys.path]
+        self._killed = self._is_clean = False
+        self._process = process.start(spec, folder, under_test=under_test)
+        self.mirrored: dict[object, str] = {}  # the folders on another machine that hold copies of files
+        path = [] if spec.python or spec.ssh else [os.path.abspath(entry) for entry in sys.path]
         with contextlib.suppress(OSError):  # `traits` reports a worker that died at once
             assert self._process.stdin
+            if spec.ssh:
+                self._process.stdin.write(remote.package(spec.adapter))
             start = ["start", [spec.adapter, dict(spec.options), path], [], routine().seconds, 0]
             wire.write(self._process.stdin, wire.encode(1, start))
 
@@ -105,6 +117,10 @@ class Connection:
             for pipe in filter(None, (self._process.stdin, self._process.stdout)):
                 with contextlib.suppress(OSError):
                     pipe.close()
+        cleanup, self._is_clean = self._traits.cleanup if self._traits and not self._is_clean else [], True
+        if cleanup and not self.spec.ssh:  # a command from another machine is never run here
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                subprocess.run(cleanup, capture_output=True, timeout=CLEANUP_SECONDS)
 
     def kill(self) -> None:
         """The whole session, even if its leader has gone. Only once, since the number may be given out again."""
@@ -134,10 +150,13 @@ class Connection:
             raise
         finally:
             watch.end()
-        status, payload, self.notes = reply.content() if reply else (watch.passed or "died", self._process.wait(), [])
+        ended = watch.passed or "died", 0 if reply else self._process.wait(), list[str](), ""
+        status, payload, self.notes, afar = reply.content() if reply else ended
         self.peak = watch.peak
         self.replaced += status == "died"
-        printed = (self.folder / LOG).read_text("utf-8", "replace") if self.chatter or status != "done" else ""
+        printed = afar or (
+            (self.folder / LOG).read_text("utf-8", "replace") if self.chatter or status != "done" else ""
+        )
         if self.chatter and printed:
             self.chatter(printed)
         if status == "done":
@@ -151,7 +170,7 @@ class Connection:
         if status in ("setup", "machine"):
             return CannotCheck(payload if status == "setup" else resources.OUT_OF_MEMORY)
         if status == "missing":
-            where = self.spec.python or sys.executable
+            where = self.spec.python or (f"python3 on {self.spec.ssh}" if self.spec.ssh else sys.executable)
             return CannotCheck(f"The engine {name} cannot be imported ({payload}). Install it for {where}.")
         if status == "exchange":
             return CannotExchange(payload)
@@ -161,6 +180,11 @@ class Connection:
             amount = f"{limit.seconds:.3g} s" if status == "time" else f"{limit.memory / 2**30:.1f} GiB of memory"
             return EngineFailed(Failure("timeout", stage, f"no answer within {amount}"))
         death = resources.cause_of_death(payload) if status == "died" else ""
+        if status == "died" and self.spec.ssh and payload in remote.LOST:
+            return CannotCheck(
+                f"{self.spec.ssh} cannot be reached, or has no {self.spec.python or 'python3'} ({message}). "
+                f"`ssh {self.spec.ssh}` has to work without asking for a password."
+            )
         if death == "SIGXFSZ":
             return CannotCheck(resources.FILE_TOO_LARGE)
         if death in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGXCPU"):  # from outside, so not the engine's doing

@@ -19,7 +19,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Protocol
 
-from . import heap, serve
+from ..spec import EngineSpec
+from . import heap, remote, serve
 
 MAX_DESCRIPTORS = 4096
 PIPE_BYTES = 256 << 10  # tensors cross twice as fast as with the default
@@ -43,24 +44,23 @@ class Process(Protocol):
     def wait(self) -> int: ...
 
 
-def start(python: str, folder: Path, *, under_test: bool) -> Process:
+def start(spec: EngineSpec, folder: Path, *, under_test: bool) -> Process:
     """In a session of its own, so that Ctrl-C reaches only the parent and a kill reaches the worker's children.
 
     An engine `under_test` is never a fork: its libraries lie elsewhere in memory than any other's, and its heap can
     be filled.
     """
-    environment = {**os.environ, **ENVIRONMENT, "TMPDIR": str(folder)}
-    if under_test:
-        environment[heap.TUNABLES] = heap.tunables(0)
+    python, ours = spec.python, {**ENVIRONMENT, **({heap.TUNABLES: heap.tunables(0)} if under_test else {})}
+    environment = {**os.environ, **ours, "TMPDIR": str(folder)}
     with (folder / serve.LOG).open("wb") as log:
-        if _blanks and not python and not under_test:
+        if _blanks and not python and not spec.ssh and not under_test:
             with contextlib.suppress(OSError):  # it has been killed
                 return _blanks.pop().begin(folder, environment)
         if python:
             environment.pop("PYTHONPATH", None)
-        command = [python or sys.executable, str(Path(__file__).with_name("launch.py"))]
+        local = [python or sys.executable, str(Path(__file__).with_name("launch.py"))]
         return subprocess.Popen(
-            command,
+            remote.command(spec.ssh, python, ours) if spec.ssh else local,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,

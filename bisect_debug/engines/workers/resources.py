@@ -9,6 +9,7 @@ import os
 import shutil
 import signal
 import sys
+import timeit
 from pathlib import Path
 from typing import NoReturn
 
@@ -38,6 +39,14 @@ def prepare() -> None:
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+
+
+def pace() -> float:
+    """The seconds that a little float arithmetic takes here. An emulator needs hundreds of times more."""
+    import numpy as np
+
+    square = np.full((96, 96), 0.1, np.float32)
+    return min(timeit.repeat(lambda: square @ square, number=1, repeat=3))
 
 
 def soft_limit(name: str) -> float:

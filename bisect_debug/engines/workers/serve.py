@@ -6,22 +6,26 @@ import dataclasses
 import faulthandler
 import gc
 import importlib
+import math
 import mmap
 import os
 import select
+import shutil
 import signal
+import subprocess
 import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
-from ...arrays import Value, Values
+from ...arrays import Value, Values, is_float
 from ...errors import CannotCheck
 from ..protocol import CannotExchange, Engine, Loaded, Refused, Unsupported
 from . import heap, resources, wire
 
 LOG = "engine.log"
+AFAR = "BISECT_DEBUG_FOLDER"  # the worker's own, if it runs on another machine
 IDLE, IN_TRANSFER = 0, -1  # what a worker is doing, if it is not at work on a numbered request
 # Long enough that the parent's own limit always comes first. It ends a hung worker whose parent was killed.
 ORPHAN_FACTOR, ORPHAN_SECONDS = 4, 600
@@ -55,11 +59,20 @@ class Server:
             "exact_ops": sorted(engine.exact_ops),
             "run_options": list(engine.run_options),
             "static_ways": {name: dict(options) for name, options in engine.static_ways.items()},
+            "half": bool(engine.half),
+            "float32": dict(engine.float32),
+            "true_half": dict(engine.true_half),
+            "can_cut": bool(engine.can_cut),
+            "can_spare": bool(engine.can_spare),
+            "cleanup": list(engine.cleanup),
+            "pace": resources.pace(),
             "noise": engine.noise,
             "renewable": self.supervised,
         }
 
     def convert(self, model: str, folder: str, variant: dict[str, str], whole: bool) -> str:
+        model, folder = str(self.home / model), str(self.home / folder)
+        os.makedirs(folder, exist_ok=True)
         os.chdir(folder)
         engine = self._engine(variant)
         try:
@@ -93,7 +106,7 @@ class Server:
         return results[name], engine.layouts.get(name)
 
     def tensors(self, location: str) -> list[str] | None:
-        names = self.engines[()].tensors(Path(location))
+        names = self.engines[()].tensors(self.home / location)
         return None if names is None else list(names)
 
     def switches(self, op_types: Sequence[str]) -> dict[str, dict[str, str]]:
@@ -102,6 +115,34 @@ class Server:
     def script(self, feeds: Values, expected: Values) -> dict[str, Any] | None:
         script = self.engines[()].script(feeds, expected)
         return dataclasses.asdict(script) if script else None
+
+    def beyond(self, handle: int, bound: float) -> dict[str, float]:
+        """The held float tensors that have an ordinary value beyond `bound`, with the largest."""
+        from ...rule import ordinary
+
+        floats = {name: value for name, value in self.held[handle][1].items() if is_float(value) and value.size}
+        wide = {name: value for name, value in floats.items() if not -bound <= value.min() <= value.max() <= bound}
+        sizes = {name: float(abs(value[ordinary(value) | (value > 0)]).max(initial=0)) for name, value in wide.items()}
+        return {name: size for name, size in sizes.items() if bound < size < math.inf}
+
+    def put(self, name: str, content: Value) -> None:
+        """A file from another machine. `name` is relative to this worker's folder."""
+        (path := self.home / name).parent.mkdir(parents=True, exist_ok=True)
+        content.tofile(path)
+
+    def take(self, folder: str) -> dict[str, Value]:
+        import numpy as np
+
+        files = (file for file in (self.home / folder).rglob("*") if file.is_file())
+        return {file.relative_to(self.home / folder).as_posix(): np.fromfile(file, np.uint8) for file in files}
+
+    def drop(self, folder: str) -> None:
+        shutil.rmtree(self.home / folder, ignore_errors=True)
+
+    def execute(self, script: str, environment: dict[str, str]) -> tuple[int, str]:
+        command, variables = [sys.executable, str(self.home / script)], {**os.environ, **environment}
+        done = subprocess.run(command, capture_output=True, env=variables, text=True, errors="replace")
+        return done.returncode, done.stdout + done.stderr
 
     def renew(self) -> None:
         """Leave. The supervisor answers, and puts a clean process in this one's place."""
@@ -124,10 +165,15 @@ class Server:
         self.kept.clear()
         engine = self._engine(program["variant"])
         engine.layouts = program["layouts"]
-        return engine.load(Path(program["location"]), feeds, outputs)
+        return engine.load(self.home / program["location"], feeds, outputs)
 
     def _printed(self) -> str:
         return (self.home / LOG).read_text("utf-8", "replace")
+
+
+def _printed_afar() -> str:
+    """The log, where the program cannot read it for itself."""
+    return Path(os.environ[AFAR], LOG).read_text("utf-8", "replace") if AFAR in os.environ else ""
 
 
 def _key(program: dict[str, Any], feeds: Values, outputs: Sequence[str]) -> tuple[object, ...]:
@@ -166,7 +212,7 @@ def main() -> None:
 def _answer(server: Server, request: wire.Message) -> list[Any]:
     def reply(status: str, payload: Any) -> list[Any]:
         notes = server.engines[()].notes if server.engines else []
-        return wire.encode(request.number, [status, payload, list(dict.fromkeys(notes))])
+        return wire.encode(request.number, [status, payload, list(dict.fromkeys(notes)), _printed_afar()])
 
     os.ftruncate(2, 0)
     os.lseek(2, 0, os.SEEK_SET)
@@ -208,7 +254,7 @@ def _supervise(replies: IO[bytes], doing: memoryview) -> int:
         os.close(theirs)
         os.read(ours, 1)
         os.close(ours)
-        news: list[Any] = ["done", None, []]
+        news: list[Any] = ["done", None, [], ""]
         if doing[1]:
             leaving = [*(other for other in leaving if not os.waitpid(other, os.WNOHANG)[0]), child]
         else:
@@ -216,6 +262,6 @@ def _supervise(replies: IO[bytes], doing: memoryview) -> int:
             # Ended from outside, or with half a message in a pipe: the whole worker ends, and in the same way.
             if doing[0] == IN_TRANSFER or -status in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT):
                 resources.end_like(status)
-            news = ["died", status, []]
+            news = ["died", status, [], _printed_afar()]
         wire.write(replies, wire.encode(doing[0] or wire.UNASKED, news))
         doing[0], doing[1] = IDLE, False

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
+import subprocess
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +55,9 @@ class Held(Mapping[str, Value]):
         value, self.layouts[name] = self._connection.call("fetch", self._handle, name, fill=self._fill)
         return value
 
+    def beyond(self, bound: float) -> dict[str, float]:
+        return dict(self._connection.call("beyond", self._handle, bound))
+
     def __contains__(self, name: object) -> bool:
         return name in self._names
 
@@ -69,6 +75,7 @@ class Worker:
     connect: Callable[[], Connection]
     scratch: Callable[[], Scratch]
     notes: dict[str, None]  # collects the engine's, in order
+    converter: Worker | None = None  # converts in this one's place
     seconds: float = 0.0  # what the last run took, without loading
     peak: int = 0  # the memory that it was seen to take
     _connection: Connection | None = None
@@ -98,11 +105,31 @@ class Worker:
         owner: object = None,
     ) -> Program:
         """`owner` keeps the model's file, which some engines run as it is."""
-        scratch = self.scratch()
-        location = self._work(
-            "convert", str(model.absolute()), str(scratch.path), dict(variant), whole, allowed=allowed, fill=fill
-        )
+        if self.converter:
+            converting = tuple(item for item in variant if item[0] not in self.traits.run_options) if variant else ()
+            program = self.converter.convert(model, allowed, variant=converting, fill=fill, whole=whole, owner=owner)
+            return replace(program, variant=variant)
+        scratch, model = self.scratch(), model.absolute()
+        location = self.convert_to(model, scratch.path, dict(variant), whole, allowed, fill)
         return Program(location, variant, scratch.size(), (scratch, owner))
+
+    def convert_to(
+        self, model: Path, folder: Path, variant: dict[str, str], whole: bool, allowed: Allowance, fill: int
+    ) -> str:
+        return str(self._work("convert", str(model), str(folder), variant, whole, allowed=allowed, fill=fill))
+
+    def located(self, program: Program) -> str:
+        """Where this worker finds it."""
+        return program.location
+
+    def execute(self, script: Path, environment: Mapping[str, str], python: str) -> tuple[int, str]:
+        """A reproducer, run where the engine is: its exit status and what it printed."""
+        variables = {**os.environ, **environment, "TMPDIR": str((scratch := self.scratch()).path)}
+        done = subprocess.run(
+            [python or sys.executable, str(script)], capture_output=True, env=variables, text=True, errors="replace"
+        )
+        del scratch
+        return done.returncode, done.stdout + done.stderr
 
     def run(
         self,
@@ -116,7 +143,7 @@ class Worker:
         layouts: Mapping[str, Any] | None = None,
     ) -> Values:
         """With `keep`, the next run of the same program is a further call of the model that is loaded now."""
-        request = _described(program, layouts), dict(feeds), list(outputs), keep
+        request = self._described(program, layouts), dict(feeds), list(outputs), keep
         results, self.seconds = self._work("run", *request, allowed=allowed, fill=fill)
         return dict(results)
 
@@ -131,12 +158,12 @@ class Worker:
         layouts: Mapping[str, Any] | None = None,
     ) -> Held:
         handle = next(_handles)
-        request = handle, _described(program, layouts), dict(feeds), list(outputs)
+        request = handle, self._described(program, layouts), dict(feeds), list(outputs)
         names = self._work("hold", *request, allowed=allowed, fill=fill)
         return Held(self.start(), handle, names, fill)
 
     def tensors(self, program: Program) -> frozenset[str] | None:
-        names = self._routine("tensors", program.location)
+        names = self._routine("tensors", self.located(program))
         return None if names is None else frozenset(names)
 
     def switches(self, op_types: Sequence[str]) -> dict[str, Variant]:
@@ -153,6 +180,8 @@ class Worker:
 
     def renew(self, *, if_quick: bool = False) -> None:
         """From here on, a process that has run nothing else."""
+        if self.converter:
+            self.converter.renew(if_quick=if_quick)
         connection = self._connection
         if connection and connection.alive and self._used:
             if connection.traits.renewable:
@@ -165,6 +194,10 @@ class Worker:
     def stop(self) -> None:
         if self._connection:
             self._connection.stop()
+
+    def close(self) -> None:
+        for worker in filter(None, (self, self.converter)):
+            worker.stop()
 
     def _work(self, method: str, *arguments: Any, allowed: Allowance, fill: int) -> Any:
         connection, self._used = self.start(), True
@@ -184,11 +217,10 @@ class Worker:
         except EngineFailed as error:
             raise CannotCheck(f"The engine's adapter fails in `{method}`: {error}") from None
 
-
-def _described(program: Program, layouts: Mapping[str, Any] | None) -> dict[str, Any]:
-    return {
-        "number": program.number,
-        "location": program.location,
-        "variant": dict(program.variant),
-        "layouts": dict(layouts or {}),
-    }
+    def _described(self, program: Program, layouts: Mapping[str, Any] | None) -> dict[str, Any]:
+        return {
+            "number": program.number,
+            "location": self.located(program),
+            "variant": dict(program.variant),
+            "layouts": dict(layouts or {}),
+        }

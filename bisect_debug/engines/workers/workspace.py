@@ -27,7 +27,7 @@ class Workers:
     def __init__(self, spec: EngineSpec, workspace: Workspace, under_test: bool) -> None:
         self.spec, self._workspace, self._under_test = spec, workspace, under_test
         self.notes: dict[str, None] = {}
-        self.main, self.spare = self._worker(), self._worker()
+        self.main, self.spare = self._worker(spec), self._worker(spec)
         self._traits: Traits | None = None
 
     @property
@@ -38,15 +38,20 @@ class Workers:
     @contextlib.contextmanager
     def fresh(self) -> Iterator[Worker]:
         """For an engine under test it shares nothing with any other, not even where its libraries lie in memory."""
-        worker = self._worker()
+        worker = self._worker(self.spec)
         try:
             yield worker
         finally:
-            worker.stop()
+            worker.close()
 
-    def _worker(self) -> Worker:
-        workspace = self._workspace
-        return Worker(lambda: workspace.connect(self.spec, self._under_test), workspace.scratch, self.notes)
+    def _worker(self, spec: EngineSpec) -> Worker:
+        workspace, kind = self._workspace, Worker
+        if spec.ssh:
+            from .mirror import RemoteWorker
+
+            kind = RemoteWorker
+        converter = self._worker(spec.converter) if spec.converter else None
+        return kind(lambda: workspace.connect(spec, self._under_test), workspace.scratch, self.notes, converter)
 
 
 class Workspace:

@@ -3,7 +3,7 @@
 from types import ModuleType
 
 from ..site import Rewrite
-from . import barriers, defaults, folding, function_bodies, indexing, lowering, quantized, rank, windows
+from . import barriers, defaults, folding, function_bodies, halves, indexing, lowering, quantized, rank, windows
 
 
 def _of(*families: ModuleType) -> list[Rewrite]:
@@ -15,3 +15,4 @@ BARRIERS = barriers.REWRITES
 LOWERINGS = _of(lowering, quantized, indexing, windows, function_bodies)
 RANK_CHANGES = _of(rank)
 FOLDINGS = _of(folding)
+HALVES = [halves.pool_in_stages, *halves.REWRITES]  # for what float16 does to a node

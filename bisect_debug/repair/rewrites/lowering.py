@@ -52,7 +52,10 @@ def cast_to_bool(site: Site) -> str:
 
 @rewrite("wrote it out in a form that cannot overflow", "Softplus")
 def stable_softplus(site: Site) -> str:
-    source = site.operand(0)
+    return softplus(site, site.operand(0))
+
+
+def softplus(site: Site, source: str) -> str:
     small = site.op("Exp", site.op("Neg", site.op("Abs", source)))
     return site.op("Add", site.op("Relu", source), site.op("Log", site.op("Add", small, site.like(source, 1))))
 

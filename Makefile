@@ -16,7 +16,7 @@ test: $(VENV)/.test
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2
 
-# Downloads real models, a second MNN and the optional engines, and needs Chromium on PATH.
+# Downloads real models, a second MNN and the optional engines, and needs Chromium, qemu-user-static and sshd.
 test-real: $(VENV)/.extras
 	$(BIN)/pytest -q -n 2 -m real
 

@@ -10,24 +10,8 @@ import bisect_debug
 from .conftest import ROOT
 
 # Each may import only from those before it.
-ORDER = [
-    *("errors", "arrays", "records", "files", "options", "rule", "tolerance", "float16", "graph", "search", "engines"),
-    *(
-        "inputs",
-        "report",
-        "experiment",
-        "verdict",
-        "diagnose",
-        "explain",
-        "evidence",
-        "repair",
-        "run",
-        "api",
-        "triage",
-        "cli",
-    ),
-    *("__init__", "__main__"),
-]
+ORDER = """errors arrays records files options rule tolerance float16 graph search inputs engines report
+    experiment verdict diagnose explain evidence repair run api triage cli __init__ __main__""".split()  # noqa: SIM905
 
 
 def imports(path):

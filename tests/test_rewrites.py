@@ -16,6 +16,7 @@ from bisect_debug.repair.rewrites import (
     defaults,
     folding,
     function_bodies,
+    halves,
     indexing,
     lowering,
     quantized,
@@ -202,6 +203,11 @@ def vector_product(d):
     return "MatMul", [d.floats(*left), d.floats(*right)], {}, 1
 
 
+def large_product(d):
+    kind, (x, *others), attributes, count = d.pick(gemm, lambda d: window(d, ["Conv", "ConvTranspose"]))(d)
+    return kind, [(x + 9) * 1000, *(other + 9 for other in others)], attributes, count
+
+
 ODD = (np.nan, np.inf, -np.inf)
 CASES = {
     defaults.default_attributes: lambda d: d.pick(
@@ -253,6 +259,9 @@ CASES = {
     rank.window_in_two_dimensions: lambda d: window(d, dimensions=1),
     rank.resize_in_two_dimensions: resize(1, "linear", "nearest"),
     rank.vector_as_matrix: vector_product,
+    halves.pool_in_stages: lambda d: ("GlobalAveragePool", [d.floats(2, 3, *d.ints(d.int(1, 3), 1, 5))], {}, 1),
+    **dict.fromkeys(halves.REWRITES[:3], large_product),
+    **dict.fromkeys(halves.REWRITES[3:], lambda d: ("Add", [d.floats(9) + 20, np.array(1e-12, np.float32)], {}, 1)),
     folding.precomputed: broadcast("Mul"),
 }
 
@@ -265,6 +274,7 @@ def evaluate(model, feeds):
 
 def test_every_rewrite_has_a_property():
     families = rewrites.SPELLINGS, rewrites.BARRIERS, rewrites.LOWERINGS, rewrites.RANK_CHANGES, rewrites.FOLDINGS
+    families += (rewrites.HALVES,)
     assert {rewrite for family in families for rewrite in family} == CASES.keys()
 
 

@@ -57,7 +57,9 @@ def classified(prober: Prober, fault: Fault) -> Fault | None:
     for terms in _long_sums(prober, fault.nodes):
         if seen.error <= terms * EPSILON:
             fault = fault.with_checks(check("within_rounding", YES, f"it adds {terms:,.0f} values one after another"))
-            return replace(fault, cause="precision", pattern=f"a sum of {terms:,.0f} values stops growing in float16")
+            short = all(largest(seen.actual[name]) < largest(right) for name, right in seen.expected.items())
+            what = "stops growing" if short else "rounds each new one coarsely"
+            return replace(fault, cause="precision", pattern=f"a sum of {terms:,.0f} values {what} in float16")
     if seen.error <= allowed(prober, fault.nodes):
         return None
     for command, variant in prober.oracle.switches([prober.case.graph.nodes[n].op_type for n in fault.nodes]).items():

@@ -20,6 +20,7 @@ from .prober import Prober
 from .remainder import Remainder
 
 MAX_REGION = 32
+ROOM = 8  # a tensor this near the end of the range passes it on other inputs
 SHARE_THAT_LASTS = 0.1  # of the error at the outputs, which merely holding a later tensor in float16 still causes
 # The operands in which a tiny value and zero are far from the same.
 SENSITIVE = {"Div": 1, "Log": 0, "Pow": 0, "Reciprocal": 0, "Sqrt": 0}
@@ -100,7 +101,7 @@ def _region(rest: Remainder, prober: Prober, node: int, effect: Observation) -> 
     def is_held_badly(name: str) -> bool:
         if not is_float(values := case.array(name)):
             return False
-        if _of_result(case, name):
+        if _of_result(case, name) or largest(values) > LARGEST / ROOM:
             return True
         moved = prober.oracle.effect(case, {name: values}, {name: held(values)}, rest.tolerance)
         return moved.passes is NO and moved.error >= SHARE_THAT_LASTS * effect.error

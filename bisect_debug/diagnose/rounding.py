@@ -27,6 +27,7 @@ from .survey import TensorError
 
 RANKED = 16  # each costs one run of the reference
 SHOWN = 5
+CANCELLING_GAIN = 8
 SLACK = 10  # independent errors add up as the root of their number, and related ones faster
 TIE_BREAKERS = frozenset({"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"})
 STEPPED = TIE_BREAKERS | {"Ceil", "DynamicQuantizeLinear", "Floor", "QuantizeLinear", "Round", "Sign"}
@@ -84,7 +85,9 @@ def _amplifier(
         if not (is_near_a_step(case, unit, item.added) if item.added and item.is_wrong else before):
             continue
         expected = case.values[name]
-        sudden = not is_float(expected) or item.carried.relative_error >= AMPLIFYING_GAIN * before
+        # Operands that cancel lie far from zero, so their errors are measured against their spread already.
+        gain = CANCELLING_GAIN if graph.nodes[graph.producer[name]].op_type in ("Add", "Sub") else AMPLIFYING_GAIN
+        sudden = not is_float(expected) or item.carried.relative_error >= gain * before
         if not (sudden or item.carried.status == "shape") or not all(operand.agrees for operand in operands):
             continue
         tried += 1

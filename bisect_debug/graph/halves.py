@@ -64,10 +64,15 @@ def _round(graph: GraphProto, types: dict[str, int], kinds: Collection[int], kee
 
 def _through_half(source: str, name: str, kind: int) -> list[NodeProto]:
     """ONNX Runtime drops casts that follow each other. It cannot once the shape of what lies between is read."""
-    half, shape, kept = (f"{name}#{part}" for part in ("half", "shape", "kept"))
+    make = helper.make_node
+    wide, negated, half, shape, kept, back, restored = (f"{name}#{step}" for step in range(7))
+    if kind == TensorProto.FLOAT16:  # it would take the casts for its own, and drop them
+        before = [make("Cast", [source], [wide], to=TensorProto.FLOAT), make("Neg", [wide], [negated])]
+        after = [make("Neg", [back], [restored]), make("Cast", [restored], [name], to=kind)]
+        return [*before, *_through_half(negated, back, TensorProto.FLOAT), *after]
     return [
-        helper.make_node("Cast", [source], [half], to=TensorProto.FLOAT16),
-        helper.make_node("Shape", [half], [shape]),
-        helper.make_node("Expand", [half, shape], [kept]),
-        helper.make_node("Cast", [kept], [name], to=kind),
+        make("Cast", [source], [half], to=TensorProto.FLOAT16),
+        make("Shape", [half], [shape]),
+        make("Expand", [half, shape], [kept]),
+        make("Cast", [kept], [name], to=kind),
     ]

@@ -23,6 +23,7 @@ KINDS = {
     "range": "Out of float16's range",
     "missing": "Missing tensor",
 }
+ROUNDING = ("precision", "amplified")
 STAGES = {"convert": "while converting", "load": "while loading", "run": "while running"}
 
 
@@ -109,7 +110,7 @@ def headline(report: Report) -> str:
     if report.verdict == "match":
         return f"{target} agrees with {reference} on {count(len(report.tensors), 'tensor')}."
     groups = grouped(report.findings)
-    first = groups[0][0] if groups else None
+    first = min((group[0] for group in groups), key=lambda item: item.kind in ROUNDING, default=None)
     if first and first.kind == "missing" and first.difference:
         return f"The model no longer makes {first.difference.name!r}, which the other model does."
     if first is None or not first.nodes or not first.proven:
@@ -147,7 +148,7 @@ def completeness(report: Report) -> str:
         left = count(sum(len(item.nodes) for item in report.unchecked), "node")
         return f"This may not be everything: {left} could not be checked." if report.unchecked else ""
     if report.complete:
-        if any(item.kind in ("precision", "amplified") for item in report.findings):
+        if any(item.kind in ROUNDING for item in report.findings):
             return "Every other node is right for the operands it got."
         what = "This explains" if len(report.findings) == 1 else "These explain"
         return f"{what} everything: with the reference's values in their place, the outputs agree."

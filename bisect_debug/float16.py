@@ -7,6 +7,7 @@ import numpy as np
 from .arrays import Array, Value, is_float
 
 LARGEST = 65504.0
+ROOMY = LARGEST / 32  # the largest value that a repair aims at, which leaves room for other inputs
 SMALLEST_NORMAL = 2.0**-14
 LOST = 2.0**-18  # below this, a value keeps fewer than two digits
 EXACT_INTEGERS = 2048

@@ -260,8 +260,8 @@ CASES = {
     rank.resize_in_two_dimensions: resize(1, "linear", "nearest"),
     rank.vector_as_matrix: vector_product,
     halves.pool_in_stages: lambda d: ("GlobalAveragePool", [d.floats(2, 3, *d.ints(d.int(1, 3), 1, 5))], {}, 1),
-    **dict.fromkeys(halves.REWRITES[:3], large_product),
-    **dict.fromkeys(halves.REWRITES[3:], lambda d: ("Add", [d.floats(9) + 20, np.array(1e-12, np.float32)], {}, 1)),
+    **dict.fromkeys(halves.REWRITES[:2], large_product),
+    **dict.fromkeys(halves.REWRITES[2:], lambda d: ("Add", [d.floats(9) + 20, np.array(1e-12, np.float32)], {}, 1)),
     folding.precomputed: broadcast("Mul"),
 }
 

@@ -72,6 +72,7 @@ class _Attempt:
         self.agreed: list[Sample] = []
         self.fresh = 0  # of those that agreed
         self.set_aside: list[Comparison] = []
+        self.on_noise: list[Comparison] = []
         self._fresh_sets: list[list[Sample]] = []
         self._asked: set[tuple[str, ...]] = set()
 
@@ -103,7 +104,7 @@ class _Attempt:
 
     def check(self, model: Model) -> list[Fault]:
         """The faults on the first call that fails, bugs before rounding; none if the model holds."""
-        oracle, self.agreed, self.set_aside, self.fresh = self.oracle, [], [], 0
+        oracle, self.agreed, self.set_aside, self.on_noise, self.fresh = self.oracle, [], [], [], 0
         rounding: list[Fault] = []
         for samples, origin in self._sets():
             calls = self._answered(model, samples)
@@ -114,6 +115,8 @@ class _Attempt:
                     raise OutOfTime
                 if _decides_nothing(faults, comparison, origin == "given"):
                     self.set_aside.append(comparison)
+                elif origin == "fresh" and self._is_lossy_on_noise(faults):
+                    self.on_noise.append(comparison)
                 elif rounding or not all(fault.rounding for fault in faults):
                     return faults
                 else:  # a bug that shows on the next call may be what adds this rounding too
@@ -122,7 +125,7 @@ class _Attempt:
             agreed = list({id(sample): sample for sample, _ in calls}.values())
             self.agreed += agreed
             self.fresh += len(agreed) * (origin == "fresh")
-            if self.fresh >= FRESH_SAMPLES:
+            if self.fresh + len(self.on_noise) >= FRESH_SAMPLES:
                 return rounding
         if rounding:
             return rounding
@@ -143,9 +146,19 @@ class _Attempt:
                 f"On {len(self.set_aside)} more{own} it differs by up to {worst}, although every node is right for its "
                 "operands: the model itself amplifies float rounding, on any engine."
             )
+        if self.on_noise:
+            checks.append(
+                f"On {len(self.on_noise)} generated sets it does not pass, by rounding alone: no node is wrong or out of "
+                "range there. Only your own inputs can say whether that much rounding matters, so give several."
+            )
         if missed := [item.label for item in self.original.branches.missed(self.agreed)]:
             checks.append(f"No input was seen to reach these branches: {words.listing(missed)}.")
         return (*checks, *self.workarounds.caveats)
+
+    def _is_lossy_on_noise(self, faults: Sequence[Fault]) -> bool:
+        """Whether the user has inputs of their own, and the target only rounds as its options say."""
+        is_lossy = self.original.is_given_inputs and self.oracle.rounding > 0
+        return is_lossy and all(fault.rounding and fault.proven for fault in faults)
 
     def _sets(self) -> Iterator[tuple[Sequence[Sample], str]]:
         """The calls that were compared, and then generated sets of other values, whatever inputs were given."""

@@ -10,12 +10,11 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ..float16 import LARGEST, SMALLEST_NORMAL, largest
+from ..float16 import LARGEST, ROOMY, SMALLEST_NORMAL, largest
 from ..graph.heads import MOVING
 from ..graph.index import Graph
 from .site import Operand, Rewrite, Site, require
 
-ROOMY = LARGEST / 32  # the largest value that is aimed at, which leaves room for other inputs
 STEP = 12  # the most that one factor shifts by
 LEAST_ADDED = 2.0**-20  # an epsilon must not vanish in its turn
 ALIKE = ("Add", "Concat", "Max", "Mean", "Min", "Sub", "Sum")  # all operands share the result's scale

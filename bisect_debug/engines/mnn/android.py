@@ -76,6 +76,7 @@ class AndroidMnn(Mnn):
             self.check_precision()
             self.check_device()
             if resources.cause_of_death(status, "linux").startswith("SIG"):
+                print("ModuleBasic.out also dies when its build lacks the back end." * bool(self.device))
                 resources.end_like(status)
             if not results.keys() >= set(outputs):
                 raise Refused("load" if re.search("can't load module", self.printed()) else "run")

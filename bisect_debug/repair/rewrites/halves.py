@@ -7,11 +7,12 @@ from functools import partial, reduce
 
 import numpy as np
 
-from ...float16 import LARGEST, LOST, SMALLEST_NORMAL, largest
+from ...arrays import Array
+from ...float16 import LOST, ROOMY, SMALLEST_NORMAL, largest
 from ..site import Rewrite, Site, require, rewrite
 
 WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-ROOM = 16  # what weights are kept below the largest float16 by, since a converter may fold more into them
+SMALL = 16  # the size that an operand is brought to
 
 
 @rewrite("wrote it as one mean for each axis, so that no sum is long", "GlobalAveragePool")
@@ -20,20 +21,25 @@ def pool_in_stages(site: Site) -> str:
     return reduce(lambda name, axis: site.mean(name, [axis]), reversed(range(2, site.example(source).ndim)), source)
 
 
-def _smaller_operand(size: float, site: Site) -> list[str]:
-    source, weights = site.operand(0), site.constant(site.operand(1))
-    shift = min(
-        math.ceil(math.log2(largest(site.example(source)) / size)),
-        math.floor(math.log2(LARGEST / ROOM / largest(weights))),
-    )
-    require(shift > 0)
-    scaled = site.op("Mul", source, site.like(source, 2.0**-shift))
-    return site.again([scaled, weights * weights.dtype.type(2.0**shift), *site.node.input[2:]])
+def _smaller_inside(sums_too: bool, site: Site) -> str:
+    """A fast kernel's own sums can be a hundred times its operand, and several times its result."""
+    source, (weights, *bias) = site.operand(0), [site.constant(name) for name in site.node.input[1:] if name]
+    after = _shift(site.example(site.node.output[0]), ROOMY) if sums_too else 0
+    before = min(_shift(site.example(source), SMALL), after + math.floor(math.log2(ROOMY / largest(weights))))
+    require(after if sums_too else before > 0)
+
+    def times(name: str, exponent: int) -> str:
+        return site.op("Mul", name, site.like(source, 2.0**exponent)) if exponent else name
+
+    constants = [
+        weights * site.like(source, 2.0 ** (before - after)),
+        *(b * site.like(source, 2.0**-after) for b in bias),
+    ]
+    return times(site.again([times(source, -before), *constants])[0], after)
 
 
-def _smaller_sums(site: Site) -> str:
-    constants = [site.constant(name) / site.example(name).dtype.type(ROOM) for name in site.node.input[1:] if name]
-    return site.op("Mul", site.again([site.operand(0), *constants])[0], site.like(site.operand(0), ROOM))
+def _shift(values: Array, size: float) -> int:
+    return max(math.ceil(math.log2(largest(values) / size)), 0)
 
 
 def _raised(least: float, site: Site) -> list[str]:
@@ -44,13 +50,8 @@ def _raised(least: float, site: Site) -> list[str]:
 
 
 REWRITES = [
-    *(
-        Rewrite(
-            partial(_smaller_operand, size), WEIGHTED, f"scaled its operand down to about {size}, and its weights up"
-        )
-        for size in (16, 256)
-    ),
-    Rewrite(_smaller_sums, WEIGHTED, "scaled its weights down, and its result up"),
+    Rewrite(partial(_smaller_inside, False), WEIGHTED, "scaled its operand down, and its weights up"),
+    Rewrite(partial(_smaller_inside, True), WEIGHTED, "scaled its operand and its sums down, and its result up"),
     *(
         Rewrite(partial(_raised, least), ("Add", "Clip", "Max"), f"raised its epsilon to {least:.2g}")
         for least in (2.0**-20, SMALLEST_NORMAL)

@@ -55,8 +55,10 @@ def find(rest: Remainder, oracle: Oracle, earlier: Sequence[Fault], every: bool 
         return Found(search.as_saved() or search.as_rounding() or [search.last_resort()], rest)
     if oracle.half and rest.symptom == VALUE and not search.clues.is_flaky:
         faults = search.in_float16(every)
-    elif (part := wrong_decider(rest, oracle)) and (inner := find(part, oracle, earlier)).faults[0].nodes:
-        return Found(inner.faults, rest, None, inner.notes)
+    elif part := wrong_decider(rest, oracle):
+        inner, name = find(part, oracle, earlier), next(item.name for item in part.wrong.differences if not item.agrees)
+        note = f"The target stops because it computes another value for {name!r}, which decides a shape."
+        return Found(inner.faults, rest, None, (note, *inner.notes))
     else:
         faults = search.first(by_likeness, by_kinds, by_readings, by_added_error)
     if not faults and not rest.is_patched:  # a patched model can be read, but not cut

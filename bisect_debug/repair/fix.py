@@ -87,13 +87,15 @@ class _Attempt:
             whole_model_edits |= {found.whole_model_edit for found in attempts} - {""}
             if not any(found.replacements or found.whole_model_edit for found in attempts):
                 tried = "; ".join(dict.fromkeys(text for found in attempts for text in found.tried))
-                remaining.append(f"{_title(fault)}. {f'Tried: {tried}.' if tried else 'No rewrite applies.'}")
+                text = f"{_title(fault)}. {f'Tried: {tried}.' if tried else 'No rewrite applies.'}"
+                remaining.append((bool(fault.rounding), text))
             for found in attempts:
                 for (key, nodes), (op_type, what, label) in zip(found.replacements.items(), found.changes, strict=True):
                     if replacements.setdefault(key, nodes) is nodes:
                         self.done.setdefault((op_type, what), []).append(label)
-        if remaining:
-            raise GaveUp(*remaining)
+        # Rounding that no rewrite lessens may be within bounds once the other faults are gone.
+        if any(not is_rounding for is_rounding, _ in remaining) or not (replacements or whole_model_edits):
+            raise GaveUp(*(text for _, text in remaining))
         proto = edit.replaced(model.graph.model, replacements)
         for description in sorted(whole_model_edits):
             proto = edit.WHOLE_MODEL_EDITS[description](proto) or proto
@@ -148,8 +150,8 @@ class _Attempt:
             )
         if self.on_noise:
             checks.append(
-                f"On {len(self.on_noise)} generated sets it does not pass, by rounding alone: no node is wrong or out of "
-                "range there. Only your own inputs can say whether that much rounding matters, so give several."
+                f"On {len(self.on_noise)} generated sets it does not pass, by rounding alone: no node is wrong or "
+                "out of range there. Only your own inputs can say whether that much rounding matters, so give several."
             )
         if missed := [item.label for item in self.original.branches.missed(self.agreed)]:
             checks.append(f"No input was seen to reach these branches: {words.listing(missed)}.")

@@ -143,3 +143,7 @@ def test_a_custom_op_library(fetched):
         g (float[6] x) => (float[6] y) { [split] a, b = ai.onnx.contrib.NegPos (x)  y = Sub (a, b) }""")
     report = debug(model, custom_op_libraries=[fetched("_extensions_pydll*.so")])
     assert blamed(report) == [{"split"}] and report.findings[0].kind == "unsupported"
+
+
+def test_a_healthy_winograd_convolution_is_not_blamed_for_the_small_elements_of_a_real_output(fetched):
+    assert debug(fetched(DETECTOR), target="mnn:threads=2", seed=3).verdict == "match"

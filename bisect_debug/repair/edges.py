@@ -54,7 +54,8 @@ def at_edges(oracle: Oracle, piece: Cut, rewritten: ModelProto) -> Edges:
             found.is_worse = found.is_worse or edge * (not _agree(right, equal or {}))
             continue
         if edge in ODD and all(map(is_float, right.values())):
-            found.spreads |= max(_odd(equal or {}), _odd(_on_target(oracle, new).actual)) > _odd(right)
+            before, after = (_odd(_on_target(oracle, case).actual) for case in (old, new))
+            found.spreads |= _odd(equal or {}) > _odd(right) or after > max(before, _odd(right))
         elif not _agree(right, equal or {}):
             found.flaws.append(edge)
             found.is_worse = found.is_worse or edge * (edge != EMPTY)  # few tensors can be empty in their model

@@ -150,8 +150,8 @@ class _Attempt:
             )
         if self.on_noise:
             checks.append(
-                f"On {len(self.on_noise)} generated sets it does not pass, by rounding alone: no node is wrong or "
-                "out of range there. Only your own inputs can say whether that much rounding matters, so give several."
+                f"It does not pass on {words.count(len(self.on_noise), 'generated call')}, where no node is wrong or "
+                "out of range. Only your own inputs can say whether that much rounding matters, so give several."
             )
         if missed := [item.label for item in self.original.branches.missed(self.agreed)]:
             checks.append(f"No input was seen to reach these branches: {words.listing(missed)}.")

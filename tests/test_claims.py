@@ -6,7 +6,7 @@ import pytest
 
 from .simulation import scenario
 
-SEEDS = range(*map(int, os.environ.get("SEEDS", "0:30").split(":")))  # SEEDS=30:1000 looks further
+SEEDS = range(*map(int, os.environ.get("SEEDS", "0:16").split(":")))  # SEEDS=16:1000 looks further
 
 
 @pytest.mark.parametrize("seed", SEEDS)

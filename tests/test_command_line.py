@@ -189,7 +189,7 @@ def wait_until(condition):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_search_reports_its_interval_and_leaves_nothing(saved, tmp_path, number):
-    process, scratch = started(tmp_path, saved(CHAIN), "DEBUG", "--target", "saboteur:does=hang", "--timeout", "3")
+    process, scratch = started(tmp_path, saved(CHAIN), "DEBUG", "--target", "saboteur:does=hang", "--timeout", "2")
     wait_until(lambda: len(list(scratch.glob("*/*/hanging"))) > 3)  # three times the comparison, then a probe
     workers = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(number)

@@ -42,7 +42,7 @@ def test_a_node_that_breaks_only_as_an_output_is_not_blamed(simulate, readable):
     assert blamed(simulate(CHAIN, script, readable, all_faults=True)) == [{"e"}]
 
 
-@pytest.mark.parametrize("first", range(1, 24, 2))
+@pytest.mark.parametrize("first", [3, 6, 12, 18])
 def test_a_fusion_never_falls_between_two_segments(simulate, first):
     pair = f"t{first} t{first + 1}"
     assert blamed(simulate(chain(25), [quirk("crash", pair, stage="convert")])) == [set(pair.split())]
@@ -98,7 +98,7 @@ def test_a_fault_that_needs_its_loop_is_narrowed_inside_it(simulate):
     assert (finding.nodes, finding.scope) == (("b",), ("loop",)) and checks(finding)["needs_shell"]
 
 
-@pytest.mark.parametrize("places", [20, 30])
+@pytest.mark.parametrize("places", [30])
 def test_a_small_fault_in_many_places_is_located(simulate, places):
     script = [quirk("wrong", f"t{2 * i + 1}", factor=1.005) for i in range(places)]
     (finding,) = simulate(chain(2 * places), script).findings

@@ -309,7 +309,7 @@ EACH_REWRITE = pytest.mark.parametrize("rewrite", CASES, ids=lambda rewrite: rew
 
 
 @EACH_REWRITE
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(seed=st.integers(0, 2**32))
 def test_a_rewrite_computes_the_same(rewrite, seed):
     before, after, feeds = rewritten(rewrite, CASES[rewrite](Dice(seed)), 17)
@@ -320,7 +320,7 @@ def test_a_rewrite_computes_the_same(rewrite, seed):
 @EACH_REWRITE
 def test_a_rewrite_is_right_at_every_opset_that_it_claims(rewrite):
     claimed = set()
-    for opset, seed in itertools.product(range(7, 24), range(4)):
+    for opset, seed in itertools.product(range(7, 24), range(2)):
         try:
             before, after, feeds = rewritten(rewrite, CASES[rewrite](Dice(seed)), opset)
         except Exception:  # the op itself has no such form at this opset

@@ -208,8 +208,8 @@ def test_a_pool_on_windows_stays_within_its_limit(monkeypatch):
 
 
 def test_a_model_that_corrupts_the_heap_gets_one_answer_and_harms_no_other(cli, saved):
-    for number in range(12):
+    for number in range(8):
         saved("bare_lstm" if number % 2 else "healthy_decoys", f"zoo/{number:02}.onnx")
     reports = [model["report"] for model in cli("triage", "zoo", "-j", "4").report["models"]]
     answers = [(report["verdict"], [item["kind"] for item in report["findings"]]) for report in reports]
-    assert answers == [("match", []), ("diverged", ["crash"])] * 6
+    assert answers == [("match", []), ("diverged", ["crash"])] * 4

@@ -72,7 +72,8 @@ def test_quantised_minilm_has_a_second_fault_behind_the_first():
 
 
 def test_no_healthy_quantised_block_is_blamed_for_breaking_when_cut():
-    report = debug(downloaded("minilm-quantized"), inputs=tokens(1, 12), all_faults=True)
+    """With one thread these blocks are wrong at twelve rows already."""
+    report = debug(downloaded("minilm-quantized"), inputs=tokens(1, 12), all_faults=True, target="mnn:threads=4")
     assert {item.cause for item in report.findings if item.kind not in ("precision", "amplified")} == {
         "value: DequantizeLinear"
     }

@@ -124,7 +124,12 @@ class Worker:
 
     def execute(self, script: Path, environment: Mapping[str, str], python: str) -> tuple[int, str]:
         """A reproducer, run where the engine is: its exit status and what it printed."""
-        variables = {**os.environ, **environment, "TMPDIR": str((scratch := self.scratch()).path)}
+        variables = {
+            **os.environ,
+            **environment,
+            "TARGET_PYTHON": python,
+            "TMPDIR": str((scratch := self.scratch()).path),
+        }
         done = subprocess.run(
             [python or sys.executable, str(script)], capture_output=True, env=variables, text=True, errors="replace"
         )

@@ -148,3 +148,13 @@ def test_low_memory_quantises_activations_too():
         for memory in ("normal", "low")
     ]
     assert errors[0] < errors[1]
+
+
+def test_calls_that_were_not_searched_leave_the_diagnosis_open(simulate):
+    samples = [{"x": np.ones((1, 3, 2, side), "f")} for side in range(1, 12)]
+    report = simulate(IMAGE, [quirk("wrong", "a")], inputs=samples)
+    assert report.complete is None and "2 more calls" in report.unchecked[0].reason
+
+
+def test_a_limit_on_the_search_leaves_a_match_alone():
+    assert debug(fixtures.parse(SELECTED), max_time=0.001).verdict == "match"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..arrays import type_text
+from ..errors import CannotCheck
 from ..experiment.case import Case
 from ..experiment.experiment import Experiment
 from ..experiment.observation import NO, Observation
@@ -24,7 +25,10 @@ STOPPED = "the search was stopped before it came to the other calls"
 def closer_look(oracle: Oracle, case: Case, experiment: Experiment, close: Observation) -> bool:
     """Whether a proven fault lies behind a call that passes, but not element by element."""
     passing = Observation(covered=close.covered, fill=close.fill, doubtful=(close,))
-    return looked_at_closely(Remainder.whole(case, experiment, passing), oracle).wrong.passes is NO
+    try:
+        return looked_at_closely(Remainder.whole(case, experiment, passing), oracle).wrong.passes is NO
+    except OutOfTime:
+        raise CannotCheck("Some elements of the outputs differ, and the look at their cause was cut short.") from None
 
 
 def diagnose_calls(
@@ -38,7 +42,8 @@ def diagnose_calls(
     diagnosis = diagnose(rest, oracle, every, found)
     chosen = _distinct(rest.case, others, every)
     if len(chosen) > MAX_CALLS:
-        diagnosis.notes.append(f"{len(chosen) - MAX_CALLS} more calls that fail were not searched.")
+        reason = f"{len(chosen) - MAX_CALLS} more calls that may fail were not searched"
+        diagnosis.include(Diagnosis(unchecked=rest.ending(Observation(unknown=reason)).unchecked))
     try:
         for case in chosen[:MAX_CALLS]:
             if oracle.stopped or diagnosis.more_is_wrong or not all(fault.nodes for fault in diagnosis.faults):

@@ -64,6 +64,7 @@ def looked_at_closely(rest: Remainder, oracle: Oracle) -> Remainder:
         (fault,) = find(strict, oracle, ()).faults
         if fault.proven and any(_is_bug(item) for item in _inside(fault, oracle, every=False).faults):
             return strict
+        oracle.check_time()  # a search inside a body that was stopped has cleared nothing
     return rest
 
 

@@ -41,11 +41,11 @@ def run(path: Path, options: Options, search: bool, started: Started, progress: 
     except CannotCut as error:
         raise CannotCheck(f"The engines cannot be compared: {error}.") from None
     report, faults = _verdict(_blank(oracle, path, options), comparison), list[Fault]()
+    if report.verdict == "match":
+        report = _with_caveats(report, model, comparison, search)
     oracle.deadline = time.monotonic() + (options.max_time or math.inf)
     if report.verdict == "diverged" and search:
         report, faults = _diagnosed(report, model, comparison)
-    if report.verdict == "match":
-        report = _with_caveats(report, model, comparison, search)
     report = _with_missing(report, model.missing, search)
     report = replace(report, notes=(*oracle.engine_notes, *report.notes))
     return write_files(report, oracle, options, (model, comparison), faults)

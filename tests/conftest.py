@@ -3,6 +3,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ from bisect_debug.engines.workers.workspace import Workspace
 from bisect_debug.run import frame
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# A job in the background inherits these as ignored, and the program leaves an ignored signal alone.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

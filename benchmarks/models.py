@@ -15,6 +15,8 @@ from bisect_debug.graph import walk
 HUB = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm-quantized": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "minilm-tokenizer": ("Xenova/all-MiniLM-L6-v2", "tokenizer.json"),
+    "resnet18": ("timm/resnet18.a1_in1k", "model.safetensors"),
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
 }
@@ -83,6 +85,31 @@ def convnet(widths: list[int], blocks: int):
             x = b.op("Add", x, b.op("Conv", inner, b.weight(width, width, 1, 1, fan_in=4 * width), kernel_shape=[1, 1]))
         channels = width
     return b.finish(x, image=[1, 3, 224, 224])
+
+
+def resnet18():
+    """With timm's trained weights, and each normalisation folded into its convolution as an exporter does."""
+    from safetensors.numpy import load_file
+
+    b, trained = Builder(), load_file(downloaded("resnet18"))
+
+    def conv(x: str, name: str, norm: str, stride: int) -> str:
+        gain = trained[f"{norm}.weight"] / np.sqrt(trained[f"{norm}.running_var"] + 1e-5)
+        weights = trained[f"{name}.weight"] * gain[:, None, None, None]
+        bias, side = trained[f"{norm}.bias"] - trained[f"{norm}.running_mean"] * gain, weights.shape[-1]
+        window = {"kernel_shape": [side] * 2, "pads": [side // 2] * 4, "strides": [stride] * 2}
+        return b.op("Conv", x, b.constant(weights), b.constant(bias), **window)
+
+    x = b.op("MaxPool", b.op("Relu", conv("x", "conv1", "bn1", 2)), kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2])
+    for block in (f"layer{stage}.{number}" for stage in (1, 2, 3, 4) for number in (0, 1)):
+        halves = f"{block}.downsample.0.weight" in trained
+        inner = b.op("Relu", conv(x, f"{block}.conv1", f"{block}.bn1", 1 + halves))
+        skipped = conv(x, f"{block}.downsample.0", f"{block}.downsample.1", 2) if halves else x
+        x = b.op("Relu", b.op("Add", conv(inner, f"{block}.conv2", f"{block}.bn2", 1), skipped))
+    x = b.op("Flatten", b.op("GlobalAveragePool", x))
+    return b.finish(
+        b.op("Gemm", x, b.constant(trained["fc.weight"]), b.constant(trained["fc.bias"]), transB=1), x=[1, 3, 224, 224]
+    )
 
 
 def chain(nodes: int, shape=(1, 16, 16)):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
@@ -11,6 +11,27 @@ if TYPE_CHECKING:
 Array: TypeAlias = "NDArray[Any]"
 Value: TypeAlias = Any  # an Array; a list for an ONNX sequence; None for an empty optional
 Values: TypeAlias = Mapping[str, Value]
+
+
+class Lazy(Mapping[str, Value]):
+    """Values that are fetched anew each time, so that hundreds of samples need not lie in memory."""
+
+    def __init__(self, names: Iterable[str], fetch: Callable[[str], Value]) -> None:
+        self._names, self._fetch = dict.fromkeys(names), fetch
+
+    def __getitem__(self, name: str) -> Value:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._fetch(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
 
 
 def size_in_bytes(value: Value) -> int:

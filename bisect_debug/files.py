@@ -36,6 +36,8 @@ LAYER_TABLE = Kind("layer table", rb'"?position"?[,;]"?tensor"?[,;]')
 JUNIT = Kind("JUnit report", rb'<\?xml[^>]*>\s*<testsuites>\s*<testsuite name="bisect_debug"')
 SUMMARY = Kind("Markdown summary", rb"### ([\d,]+ models?: |Cannot tell\. )")
 ARRAYS = Kind(".npz file", rb"PK\x03\x04.{26}[^\0]*?\.npy|PK\x05\x06")
+CONVERTED = Kind("converted model", rb"[\x08-\x40]\0\0\0")  # the offset of a FlatBuffers root
+PLAN = Kind("compression file", rb'\{\s*"version": "0.0.0",\s*"forGuide"')
 MODEL = Kind("ONNX model", rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a]")  # ir_version, then one of the next fields
 
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 from . import files
 from .arrays import Values
@@ -16,6 +15,8 @@ from .errors import CannotCheck
 
 PathLike: TypeAlias = "str | os.PathLike[str]"
 Source: TypeAlias = "PathLike | Values"
+Metric: TypeAlias = "str | Callable[[Any, Any], float] | tuple[Callable[[Any, Any], float], float]"
+Metrics: TypeAlias = "Metric | Sequence[Metric] | Mapping[str, Metric] | None"
 Fill = Literal["random", "ones", "zeros", "arange"]
 
 
@@ -31,6 +32,11 @@ class Options:
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     fill: Fill = "random"
     trials: int = 1
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    bgr: bool = False
+    sample_rate: int = 16000
+    tokenizer: PathLike | None = None
 
     reference: str = "ort"
     target: str = "mnn"
@@ -40,7 +46,7 @@ class Options:
 
     rtol: float | None = None
     atol: float | None = None
-    metric: str | None = None
+    metric: Metrics = None
     timeout: float | None = None
     max_time: float | None = None
     memory_mb: int = 2048
@@ -66,29 +72,25 @@ class Options:
     @property
     def output_files(self) -> list[tuple[Path, files.Kind]]:
         flags = [(self.json, files.REPORT), (self.html, files.PAGE), (self.csv, files.LAYER_TABLE)]
-        flags += [(self.save_inputs, files.ARRAYS), (self.save_tensors, files.ARRAYS), (self.fix, files.MODEL)]
+        flags += [(self.save_inputs, files.ARRAYS), (self.save_tensors, files.ARRAYS)]
+        if self.fix:
+            made, plan, source = self.fix_files
+            flags += [(source, files.MODEL), *[(made, files.CONVERTED), (plan, files.PLAN)] * (made != source)]
         return [(Path(path), kind) for path, kind in flags if path]
+
+    @property
+    def fix_files(self) -> tuple[Path, Path, Path]:
+        """What `fix` names; and for a converted file, its compression file and the ONNX model that it is made from."""
+        path = Path(self.fix or "")
+        return path, Path(f"{path}.json"), Path(f"{path}.onnx") if path.suffix.lower() == ".mnn" else path
 
     @property
     def wants_layers(self) -> bool:
         return bool(self.layers or self.csv or self.html)
 
-    @property
-    def least_cosine(self) -> float | None:
-        if self.metric is None:
-            return None
-        match = re.fullmatch(r"\s*cosine\s*[:=]\s*(0?\.\d+)\s*", self.metric, re.IGNORECASE)
-        if not match:
-            raise CannotCheck(
-                f"--metric {self.metric} is not valid. Write cosine: and a number below 1, as cosine:0.999."
-            )
-        return float(match[1])
-
     def validate(self) -> None:
-        if self.least_cosine is not None and (self.rtol is not None or self.atol is not None):
-            raise CannotCheck("--metric replaces the rule that --rtol and --atol adjust. Give one or the other.")
         least = {"rtol": 0, "atol": 0, "seed": 0, "trials": 1, "memory_mb": 1, "timeout": 0.001, "max_time": 0.001}
-        for name, bound in least.items():
+        for name, bound in {**least, "sample_rate": 1000}.items():
             if (value := getattr(self, name)) is not None and not bound <= value < math.inf:
                 raise CannotCheck(f"--{name.replace('_', '-')} must be a number of at least {bound}, not {value}.")
         if self.fill not in get_args(Fill):

@@ -12,7 +12,9 @@ CheckName = Literal[
     "follows_fill", "reaches_output", "adds_to_error", "rest_heals", "refused_by_name", "fails_in_file", "needs_shell",
     "narrowed", "steady", "right_for_operands", "errors_add_up", "amplifies", "noise_floor", "iterations_add_up",
     "made_there", "located", "finished", "out_of_range", "right_in_float32", "within_rounding", "adds_in_dump",
+    "right_unquantised", "right_for_weights", "wrong_for_weights", "weights_garbled", "sparing_heals",
 ]  # fmt: skip
+ROUNDING_KINDS = ("precision", "amplified")  # no node is wrong
 EXIT_STATUS: dict[Verdict, int] = {"match": 0, "diverged": 1, "error": 2}
 
 
@@ -32,11 +34,35 @@ class Difference:
     worst_index: tuple[int, ...] = ()
     worst_expected: str = ""
     worst_actual: str = ""
-    cosine: float | None = None  # only where it is the pass rule
+    metric: str = ""  # the one that `status` and `score` come from, if any
 
     @property
     def agrees(self) -> bool:
         return self.status == "agrees"
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A metric's value over `count` rows, vectors, detections or samples. `least` is None if it is only shown."""
+
+    metric: str
+    outputs: tuple[str, ...]
+    value: float
+    count: int
+    least: float | None = None
+
+    @property
+    def passes(self) -> bool:
+        return self.least is None or self.value >= self.least
+
+    @property
+    def share_taken(self) -> float:
+        """Of the loss that the bound allows, taking 1 for the best value. Above 1 exactly if it does not pass."""
+        if self.least is None:
+            return 0.0
+        if self.least < 1:
+            return max(1 - self.value, 0) / (1 - self.least)
+        return 0.0 if self.passes else 1 + self.least - self.value
 
 
 @dataclass(frozen=True)
@@ -73,6 +99,7 @@ class Contribution:
     op_types: tuple[str, ...]
     added_error: float
     final_error: float
+    alone: Measure | None = None  # the metric when only their weights are rounded
 
 
 @dataclass(frozen=True)
@@ -170,12 +197,27 @@ class Reproducer:
 
 
 @dataclass(frozen=True)
+class Candidate:
+    """One way to convert that was tried. `value` is that of the metric, or else the error as a share of the scale."""
+
+    label: str
+    size: int
+    value: float
+    passes: bool
+    chosen: bool = False
+
+
+@dataclass(frozen=True)
 class Repair:
     written: str | None  # the repaired file, only if every check held
     changes: tuple[str, ...] = ()
     checks: tuple[str, ...] = ()
     remaining: tuple[str, ...] = ()
     run_time_ratio: float | None = None
+    command: str = ""  # makes a converted file again
+    metric: str = ""  # that the candidates are measured by, and its bound
+    bound: float = 0.0
+    candidates: tuple[Candidate, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -201,6 +243,7 @@ class Report:
     covered: tuple[str, ...] = ()  # the inputs of each call, in order
     unrun_branches: tuple[str, ...] = ()
     keep_float32: tuple[str, ...] = ()  # node names, for a float16 converter's `node_block_list`
+    metrics: tuple[Measure, ...] = ()  # over all calls
 
     @property
     def exit_status(self) -> int:

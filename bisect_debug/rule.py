@@ -33,7 +33,6 @@ class Tolerance:
     floor: float = ROUNDING  # of the largest value; no offset or small slice makes the bound tighter than this
     each: bool = False  # `rtol` is a share of each element's own size instead
     closer: bool = False  # what passes, but not element by element, is left to the tensors inside the model
-    cosine: float | None = None  # floats agree as a whole if the cosine between them is at least this
 
 
 def errors(expected: Array, actual: Array, tolerance: Tolerance) -> tuple[Array, Array, float]:
@@ -96,18 +95,7 @@ def _float_errors(expected: Array, actual: Array, tolerance: Tolerance) -> tuple
         whole = (expected == np.round(expected)) & (actual == np.round(actual)) & (np.abs(expected) < WHOLE_NUMBERS)
         allowed = np.where(whole, np.minimum(allowed, 0.5), allowed)
     relative = _share(error / np.maximum(far.astype(float) / scale, 1) if far.any() else error, scale)
-    excess = error / np.maximum(allowed, np.finfo(dtype).tiny)
-    if tolerance.cosine is not None and 0 < (worst := excess.max(initial=0)) < np.inf and error.max() > atol:
-        counted = ordinary(expected)
-        whole = (1 - cosine(expected[counted], actual[counted])) / (1 - tolerance.cosine)
-        excess = np.where(far > 0, excess, excess * (whole / worst))
-    return error, excess, relative
-
-
-def cosine(expected: Array, actual: Array) -> float:
-    first, second = expected.astype(np.float64).ravel(), actual.astype(np.float64).ravel()
-    lengths = np.linalg.norm(first) * np.linalg.norm(second)
-    return float(first @ second / lengths) if lengths else float(np.array_equal(first, second))
+    return error, error / np.maximum(allowed, np.finfo(dtype).tiny), relative
 
 
 def _share(error: Array, scale: float) -> float:

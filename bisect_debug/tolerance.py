@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from .arrays import Array, Value, is_float, type_text
+from .arrays import Value, is_float, type_text
 from .records import Difference
-from .rule import DEFAULT_RTOL, ROUNDING, Tolerance, cosine, errors, ordinary
+from .rule import DEFAULT_RTOL, ROUNDING, Tolerance, errors
 
 __all__ = ["DEFAULT_RTOL", "EACH", "ROUNDING", "SAME", "Tolerance", "compare", "from_options"]
 
@@ -16,10 +16,8 @@ SAME = Tolerance(1e-4, floor=1e-4)  # two ways of computing one thing may reorde
 EACH = Tolerance(atol=0.0, each=True)
 
 
-def from_options(rtol: float | None, atol: float | None, cosine: float | None = None) -> Tolerance:
+def from_options(rtol: float | None, atol: float | None) -> Tolerance:
     """A bound that the user gives stands alone: no default loosens or tightens it."""
-    if cosine is not None:
-        return Tolerance(cosine=cosine)
     return Tolerance(closer=True) if rtol is None and atol is None else Tolerance(rtol or 0.0, atol or 0.0)
 
 
@@ -45,7 +43,6 @@ def compare(name: str, expected: Value, actual: Value, tolerance: Tolerance) -> 
         max_error=largest,
         relative_error=relative,
         wrong=int(np.count_nonzero(excess > 1)),
-        cosine=_cosine(expected, actual) if tolerance.cosine is not None and is_float(expected) else None,
         size=expected.size,
         worst_index=tuple(int(i) for i in np.unravel_index(worst, expected.shape)),
         worst_expected=_element(expected.flat[worst]),
@@ -62,11 +59,6 @@ def _compare_sequence(name: str, expected: list[Value], actual: Value, tolerance
         return Difference(name, "shape", type_text(expected), type_text(actual), score=math.inf)
     items = [compare(name, e, a, tolerance) for e, a in zip(expected, actual, strict=True)]
     return max(items, key=lambda item: item.score, default=Difference(name, "agrees", "sequence of 0", "sequence of 0"))
-
-
-def _cosine(expected: Array, actual: Array) -> float | None:
-    counted = ordinary(expected.astype(np.float32))
-    return cosine(expected[counted], actual[counted]) if np.isfinite(actual[counted]).all() else None
 
 
 def _element(item: Value) -> str:

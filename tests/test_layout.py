@@ -10,7 +10,7 @@ import bisect_debug
 from .conftest import ROOT
 
 # Each may import only from those before it.
-ORDER = """errors arrays records files options rule tolerance float16 graph search inputs engines report
+ORDER = """errors arrays records files options rule tolerance metrics float16 graph search inputs engines report
     experiment verdict diagnose explain evidence repair run api triage cli __init__ __main__""".split()  # noqa: SIM905
 
 

@@ -18,6 +18,7 @@ USAGE = """
   %(prog)s MODEL.onnx DEBUG            compare; if they differ, find the nodes at fault
   %(prog)s triage PATH [PATH ...]      many models, against a baseline (see triage --help)
   %(prog)s setup arm64                 download MNN's ARM build, for --target mnn:emulate=cortex-a76"""
+INPUT_FILE = r"(?i)\.(np[yz]|pb|png|jpe?g|bmp|webp|tiff?|wav|flac|txt)$|test_data_set_"
 STATUSES = "Exit status: 0 the engines agree; 1 the target is wrong, crashes, hangs or refuses; 2 nothing can be said."
 
 
@@ -45,7 +46,7 @@ def model_parser() -> Parser:
         "--inputs",
         action="append",
         metavar="PATH",
-        help=".npz, [NAME=].npy, [NAME=].pb or a test folder; may be repeated",
+        help=".npz, [NAME=].npy, [NAME=].pb, a test folder, images, WAV files or a .txt of lines; may be repeated",
     )
     given.add_argument(
         "--shape", dest="shapes", action="append", type=_shape, metavar="NAME:1,3,224,224", help="an input's shape"
@@ -67,7 +68,11 @@ def model_parser() -> Parser:
     )
     out.add_argument("--repro", metavar="DIR", help="write a verified reproducer for each finding")
     out.add_argument("--anonymize", action="store_true", help="give the reproducer synthetic weights, inputs and names")
-    out.add_argument("--fix", metavar="OUT.onnx", help="write a model that is right on the target, if one is found")
+    out.add_argument(
+        "--fix",
+        metavar="OUT.onnx|OUT.mnn",
+        help="write a model that is right on the target, or a converted file that is",
+    )
     return parser
 
 
@@ -97,7 +102,7 @@ def options_from(arguments: argparse.Namespace) -> Options:
     given.update((name, dict(given[name])) for name in ("shapes", "dims", "ranges") if name in given)
     words = [name for name in given.get("tensors", ()) if name != "DEBUG"]
     # A shell makes `--inputs *.npz` into several words, of which argparse gives all but the first to the tensors.
-    if paths := [word for word in words if "inputs" in given and re.search(r"\.(np[yz]|pb)$|test_data_set_", word)]:
+    if paths := [word for word in words if "inputs" in given and re.search(INPUT_FILE, word)]:
         given["inputs"] = [*given["inputs"], *paths]
     given["tensors"] = [word for word in words if word not in paths]
     return Options(**given)
@@ -121,7 +126,12 @@ def _add_shared(parser: Parser) -> argparse._ArgumentGroup:
     limits.add_argument(
         "--atol", type=float, help="error allowed, as an amount; giving one of the two sets the other to 0"
     )
-    limits.add_argument("--metric", metavar="cosine:0.999", help="pass the outputs by this, not element by element")
+    limits.add_argument(
+        "--metric",
+        action="append",
+        metavar="[OUTPUT=]top1:0.99",
+        help="pass by top1, cosine, detections or FILE.py:FUNCTION over all samples; may be repeated",
+    )
     limits.add_argument(
         "--timeout", type=float, metavar="SECONDS", help="when the target counts as hung (default: by model size)"
     )
@@ -133,7 +143,21 @@ def _add_shared(parser: Parser) -> argparse._ArgumentGroup:
     given.add_argument(
         "--trials", type=int, metavar="N", help="compare N times, in new processes and on new generated inputs"
     )
+    given.add_argument("--mean", type=_numbers, metavar="M[,M,M]", help="images are fed as (pixel - mean) / std")
+    given.add_argument("--std", type=_numbers, metavar="S[,S,S]", help="for pixels from 0 to 255")
+    given.add_argument("--bgr", action="store_true", help="feed images as BGR, not RGB")
+    given.add_argument("--sample-rate", type=int, metavar="HZ", help="sound is resampled to this (default: 16000)")
+    given.add_argument(
+        "--tokenizer", metavar="tokenizer.json", help="for text (default: the one beside it or the model)"
+    )
     return given
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [float(word) for word in re.split(r"[,\s]+", text.strip("[]() "))]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number, or one for each channel") from None
 
 
 def _named(text: str, form: str, read: Callable[[list[str]], T]) -> tuple[str, T]:

@@ -9,6 +9,7 @@ from ..experiment.experiment import Form, Repeat
 from ..experiment.observation import NO, SHAPE, UNKNOWN, VALUE, YES, Answer, Observation, Symptom
 from ..experiment.oracle import Oracle
 from ..graph.index import reach
+from ..graph.quantised import DEQUANTIZE, FIXED_STEPS, QUANTIZE
 from ..records import Check
 from ..search.shrink import Nodes, grow
 from ..tolerance import compare
@@ -19,7 +20,6 @@ CONSUMER_STEPS = 7
 SHARE_THAT_EXPLAINS = 0.25
 NEAR_A_STEP = 0.01  # the share of a tensor that may lie close enough to a step to round either way
 ABOVE_THE_FLOOR = 10
-QUANTISING_OPS = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear")
 
 
 def control(oracle: Oracle) -> Check:
@@ -30,6 +30,9 @@ def minimal(prober: Prober, nodes: Nodes, symptom: Symptom) -> Check:
     """Whether each smaller cut ran, and did not fail in this way."""
     together = ""
     for smaller in (nodes - {node} for node in sorted(nodes)):
+        if prober.whole(smaller) >= nodes:
+            together = "engines convert a quantised layer only with its QuantizeLinear and DequantizeLinear nodes"
+            continue
         seen = prober.observe(smaller, repeat=Repeat.BOTH_FILLS)
         if reason := _only_together(prober, smaller, seen, symptom):
             together = reason
@@ -55,7 +58,11 @@ def lasts_in_place(prober: Prober, nodes: Nodes, symptom: Symptom, region: Nodes
             continue
         seen = prober.observe(context, Form.ALL_SHIELDED if exposed else Form.SHIELDED)
         if prober.shows(seen, symptom) is YES:
-            rest = prober.observe(context - nodes, Form.SHIELDED) if context > nodes else Observation()
+            rest = (
+                prober.observe(context - nodes, Form.SHIELDED)
+                if prober.whole(context - nodes).isdisjoint(nodes) and context > nodes
+                else Observation()
+            )
             if not rest.unknown:
                 return check("lasts_in_place", rest.passes, "its consumers fail without it")
             reason = rest.unknown
@@ -83,9 +90,10 @@ def own_error(prober: Prober, nodes: Nodes, symptom: Symptom) -> tuple[Check, Sy
     """
     case, last = prober.case, max(nodes)
     graph, rest, own = case.graph, nodes - {last}, check("own_error", YES)
-    quantises = symptom == VALUE and graph.nodes[last].op_type.startswith(QUANTISING_OPS)
-    if quantises and _rounded_apart(prober.observe(nodes, tensors=True)):
+    if symptom == VALUE and (step := _step(prober, last)) and _rounded_apart(prober.observe(nodes, tensors=True), step):
         return check("own_error", NO, "a few values round the other way"), None
+    if last in prober.whole(rest):  # it cannot be parted from its operands
+        return own, None
     operands = [name for name in graph.operands[last] if graph.producer.get(name) in rest]
     if not operands:
         return own, None
@@ -134,13 +142,21 @@ def _explains(prober: Prober, nodes: Nodes, symptom: Symptom, replayed: Values) 
     return symptom in moved.symptoms and moved.error >= SHARE_THAT_EXPLAINS * prober.observe(nodes).error
 
 
-def _rounded_apart(seen: Observation) -> bool:
+def _step(prober: Prober, index: int) -> float:
+    """Between two values that the node can give; 0 if it does not quantise."""
+    graph, node = prober.case.graph, prober.case.graph.nodes[index]
+    if node.op_type == DEQUANTIZE and any(graph.nodes[n].op_type == QUANTIZE for n in graph.parents[index]):
+        return float(np.max(prober.case.array(node.input[1])))
+    return float(node.op_type.startswith((*FIXED_STEPS, "DynamicQuantizeLinear")))
+
+
+def _rounded_apart(seen: Observation, step: float) -> bool:
     """Whether a quantised result is off by one step in a few places, as any change of rounding makes it."""
     wrong = [item for item in seen.differences if not item.agrees]
     return bool(wrong) and all(
         item.status == "value"
-        and np.issubdtype(seen.expected[item.name].dtype, np.integer)
-        and item.max_error == 1
+        and (step != 1 or np.issubdtype(seen.expected[item.name].dtype, np.integer))
+        and item.max_error < 1.5 * step
         and item.wrong <= NEAR_A_STEP * item.size
         for item in wrong
     )

@@ -22,6 +22,10 @@ PROOFS: tuple[set[CheckName], ...] = (
     {"steady", "right_for_operands", "errors_add_up"},
     {"steady", "right_for_operands", "amplifies"},
     {"control", "fails_alone", "iterations_add_up"},
+    {"right_unquantised", "right_for_weights", "sparing_heals"},
+    {"right_unquantised", "right_for_weights", "errors_add_up"},
+    {"control", "right_unquantised", "wrong_for_weights"},
+    {"control", "right_unquantised", "weights_garbled"},
 )
 TRUE_OF_ONE_NODE: set[CheckName] = {"minimal", "own_error"}  # it has no part, and its operands are exact
 

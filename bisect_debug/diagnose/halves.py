@@ -63,7 +63,7 @@ def classified(prober: Prober, fault: Fault) -> Fault | None:
     if seen.error <= allowed(prober, fault.nodes):
         return None
     for command, variant in prober.oracle.switches([prober.case.graph.nodes[n].op_type for n in fault.nodes]).items():
-        is_at_run_time = all(key in prober.oracle.target.traits.run_options for key, _ in variant)
+        is_at_run_time = prober.oracle.is_at_run_time(variant)
         other = replace(prober.experiment(fault.nodes), variant=variant)
         if (
             is_at_run_time

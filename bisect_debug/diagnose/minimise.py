@@ -77,11 +77,11 @@ def _shrunk(prober: Prober, region: Nodes, symptom: Symptom) -> Candidate | None
         return made
 
     prober.suspect(region)
-    nodes = shrink(region, fails)
+    nodes = prober.whole(shrink(region, fails))
     if not in_place(nodes).holds and (whole := in_place(region)).holds is not False:
         other = shrink(region, lambda part: fails(part) and in_place(part).holds in (True, whole.holds))
         if _is_connected(prober, other):  # else one part breaks when cut, and another only satisfies the test above
-            nodes = other
+            nodes = prober.whole(other)
     if (lasts := in_place(nodes)).holds is False:
         return None
     own_error, earlier = checks.own_error(prober, nodes, symptom)

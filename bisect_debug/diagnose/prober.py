@@ -9,6 +9,7 @@ from ..experiment.case import Case
 from ..experiment.experiment import Doubt, Experiment, Form, Isolation, Repeat
 from ..experiment.observation import Answer, Observation, Symptom
 from ..experiment.oracle import Oracle
+from ..graph.quantised import whole_units
 from ..search.shrink import Nodes
 from ..tolerance import Tolerance
 
@@ -31,13 +32,14 @@ class Prober:
         outputs: Sequence[str] | None = None,
         repeat: Repeat = Repeat.PROBE,
     ) -> Experiment:
+        nodes = self.whole(nodes)
         names = None if outputs is None else tuple(outputs)
         if form is not Form.CUT and not self.case.shieldable(
             self.case.ends(nodes) if names is None else names, floats_only=form is Form.SHIELDED
         ):
             form = Form.CUT  # the same model, whose answer may be known
         isolation = replace(self.isolation, repeat=repeat)
-        return Experiment(frozenset(nodes), self.tolerance, form, names, isolation=isolation, as_held=self.oracle.half)
+        return Experiment(nodes, self.tolerance, form, names, isolation=isolation, as_held=self.oracle.half)
 
     def observe(
         self,
@@ -58,6 +60,10 @@ class Prober:
 
     def children(self, node: int) -> list[int]:
         return [child for child in self.case.graph.children(node) if child in self.within]
+
+    def whole(self, nodes: Collection[int]) -> Nodes:
+        """No experiment cuts a quantised unit apart."""
+        return whole_units(self.case.graph, nodes, self.within)
 
     def closed(self, nodes: Collection[int]) -> Nodes:
         return self.case.closed(nodes, self.within)

@@ -15,6 +15,7 @@ T = TypeVar("T")
 Loaded = Callable[[Values], Values]
 
 HALF_ROUNDING = 2e-3
+STEP_ROUNDING = 2**-8  # a value near a step of an 8-bit tensor may round either way
 BFLOAT_ROUNDING = INT8_ROUNDING = 2**-6
 # Ops whose float32 kernels are plain arithmetic. An engine may use a polynomial or a table for any other.
 ARITHMETIC = """Abs Add AveragePool BatchNormalization Cast Clip Concat ConstantOfShape Conv ConvTranspose CumSum

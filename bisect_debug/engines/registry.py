@@ -10,6 +10,7 @@ from ..errors import CannotCheck, suggest
 from . import paths
 from .mnn import arm
 from .mnn import options as mnn
+from .packing import Packing
 from .spec import EngineSpec
 
 ENTRY_POINTS = "bisect_debug.engines"
@@ -61,3 +62,9 @@ def _adapter(name: str) -> str:
         known = [*BUILT_IN, *plugins]
         raise CannotCheck(f"There is no engine {name!r}.{suggest(name, known)} Installed: {', '.join(known)}.")
     return plugins[name]
+
+
+def packing(spec: EngineSpec) -> Packing | None:
+    import pkgutil
+
+    return pkgutil.resolve_name(spec.packing)(spec) if spec.packing else None

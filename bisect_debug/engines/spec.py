@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 
@@ -14,13 +15,21 @@ class EngineSpec:
     converted: str = ""  # a converted file that stands for the whole model
     ssh: str = ""  # the machine that it runs on; `python` is then a path there
     converter: EngineSpec | None = None  # another worker, which converts much faster
+    packing: str = ""  # module:class of its `Packing`
     shown: str = ""  # stands for `python` in reports
 
     def option(self, key: str) -> str:
         return dict(self.options).get(key, "")
 
     def with_option(self, key: str, value: str) -> EngineSpec:
-        return replace(self, options=tuple(sorted({**dict(self.options), key: value}.items())))
+        return self.with_options([(key, value)])
+
+    def with_options(self, options: Sequence[tuple[str, str]]) -> EngineSpec:
+        """Its converter gets those that it has too."""
+        native = self.converter and self.converter.with_options(
+            [item for item in options if item[0] in dict(self.converter.options)]
+        )
+        return replace(self, options=tuple(sorted({**dict(self.options), **dict(options)}.items())), converter=native)
 
     def without(self, key: str) -> EngineSpec:
         return replace(self, options=tuple(item for item in self.options if item[0] != key))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Value, Values, size_in_bytes
+from ..arrays import Lazy, Value, Values, size_in_bytes
 from ..engines.protocol import CannotExchange
 from ..engines.workers.connection import EngineFailed
 from ..engines.workers.limits import Allowance
@@ -19,6 +19,7 @@ from ..engines.workers.worker import Program, Variant, Worker
 from ..errors import CannotCheck
 from ..float16 import held
 from ..graph.cut import ENDLESS, Cut, unshielded
+from ..metrics import task
 from ..search.shrink import Nodes
 from ..tolerance import Tolerance, compare
 from .case import Case
@@ -27,6 +28,7 @@ from .observation import YES, Observation
 from .reference import Reference, saved
 
 QUICK_BYTES, QUICK_NODES = 2 << 20, 200  # converts in some tens of milliseconds
+MANY_CALLS = 8
 CLOSE_LOOKS = 2  # each takes a run of both engines
 WEIGHT_COST = 10  # a byte of weights, which has to be converted, takes this much longer than a byte of feeds
 
@@ -77,10 +79,12 @@ class Build:
     shapeless: frozenset[str] = frozenset()  # outputs whose shape a converter is free to change
     is_patched: bool = False
     closely: Mapping[str, Tolerance] = field(default_factory=dict)  # outputs to compare element by element too
+    progress: Callable[[str], None] = lambda _: None
 
     @property
     def size(self) -> int:
-        tensors = sum(size_in_bytes(value) for values in (*self.calls, *self.expected) for value in values.values())
+        held = (values for values in (*self.calls, *self.expected) if not isinstance(values, Lazy))
+        tensors = sum(size_in_bytes(value) for values in held for value in values.values())
         return tensors + (0 if self.source.is_shipped else 3 * self.source.size)
 
     @property
@@ -88,13 +92,15 @@ class Build:
         return self.source.size < QUICK_BYTES and len(self.nodes) < QUICK_NODES
 
     def run(self, worker: Worker, fill: int, tolerance: Tolerance, *, anew: bool = False) -> Observation:
-        """Of the first judged call that fails, or else of the first. `anew` converts again where that is quick."""
+        """Of the judged call that fails first, or else of the first. `anew` converts again where that is quick."""
         seen: list[Observation] = []
         doubts: list[Observation] = []
         unjudged = len(self.calls) - len(self.expected)
         try:
             program = self.source.convert(worker, fill) if anew and self.is_quick else self.source.program(worker, fill)
             for number, feeds in enumerate(self.calls):
+                if len(self.calls) > MANY_CALLS:
+                    self.progress(f"running the target: sample {number + 1} of {len(self.calls)}")
                 results = worker.run(
                     program,
                     feeds,
@@ -107,9 +113,7 @@ class Build:
                 if number >= unjudged:
                     judged = self.judge(results, tolerance, len(seen))
                     doubts = _most_doubtful([*doubts, *judged.doubtful])
-                    judged = replace(judged, doubtful=())
-                    shown = not seen or (judged.symptoms and not any(item.symptoms for item in seen))
-                    seen.append(judged if shown else replace(judged, actual={}))
+                    seen = _with_tensors_of_one([*seen, replace(judged, doubtful=())])
         except EngineFailed as error:
             seen.append(Observation(failure=error.failure, call=len(seen), expected=self.expected[len(seen)]))
         except CannotExchange as error:
@@ -118,28 +122,55 @@ class Build:
             if not self.source.variant:
                 raise
             seen.append(Observation(unknown=str(error)))  # this version of the engine lacks the option
+        measures, worst = task.pooled(item for call in seen for item in call.measures), _shown(seen)
+        if all(item.passes for item in measures):  # then a call that falls short of a metric is within its bound
+            seen = [replace(call, differences=task.decided(call.differences, measures)) for call in seen]
         wrong, unknown = [item for item in seen if item.symptoms], [item for item in seen if item.unknown]
-        passed = frozenset(item.call for item in seen if item.passes is YES)
-        doubtful = tuple(replace(item, fill=fill, build=self) for item in doubts)
-        first = (wrong or unknown or seen)[0]
-        return replace(first, fill=fill, wrong_calls=len(wrong), passed_calls=passed, doubtful=doubtful, build=self)
+        return replace(
+            _shown(wrong) if wrong else (unknown or [seen[worst.call]])[0],
+            fill=fill,
+            measures=measures,
+            wrong_calls=len(wrong),
+            passed_calls=frozenset(item.call for item in seen if item.passes is YES),
+            doubtful=tuple(replace(item, fill=fill, build=self) for item in doubts),
+            build=self,
+        )
 
     def judge(self, results: Values, tolerance: Tolerance, call: int = 0) -> Observation:
-        expected = self.expected[call]
+        expected = dict(self.expected[call])
         if missing := [name for name in self.outputs.values() if results.get(name, _ABSENT) is _ABSENT]:
             return Observation(unknown=f"the target cannot return {missing[0]!r}", call=call)
         actual = unshielded(self.outputs, results, expected)
         actual.update((name, laid_out(actual[name], expected[name])) for name in self.shapeless)
-        differences = tuple(compare(name, expected[name], actual[name], tolerance) for name in actual)
-        seen = Observation(differences, covered=self.nodes, call=call, expected=expected, actual=actual)
+        differences, measures = task.judge(expected, actual, tolerance)
+        seen = Observation(
+            differences, covered=self.nodes, call=call, measures=measures, expected=expected, actual=actual
+        )
         if tolerance.closer and seen.passes is YES:
-            each = tuple(compare(name, expected[name], actual[name], rule) for name, rule in self.closely.items())
+            closely = (
+                (item.name, self.closely[item.name])
+                for item in differences
+                if not item.metric and item.name in self.closely
+            )
+            each = tuple(compare(name, expected[name], actual[name], rule) for name, rule in closely)
             if (close := replace(seen, differences=each, is_close=True)).passes is not YES:
                 return replace(seen, doubtful=(close,))
         return seen
 
 
 _ABSENT = object()
+
+
+def _shown(calls: list[Observation]) -> Observation:
+    """The first that fails outright; or else the one that falls shortest of a metric; or else the first."""
+    wrong = [call for call in calls if call.symptoms]
+    outright = (c for c in wrong if c.failure or any(not (item.agrees or item.metric) for item in c.differences))
+    return next(outright, max(wrong, key=lambda call: call.score, default=calls[0]))
+
+
+def _with_tensors_of_one(calls: list[Observation]) -> list[Observation]:
+    shown = _shown(calls)
+    return [call if call is shown or not call.actual else replace(call, expected={}, actual={}) for call in calls]
 
 
 def _most_doubtful(calls: list[Observation]) -> list[Observation]:
@@ -158,11 +189,9 @@ class Builder:
     def shipped(self, case: Case, experiment: Experiment, source: Source) -> Build:
         names = experiment.outputs or case.outputs
         judged = case.calls if experiment.every_call else case.calls[-1:]
-        expected: list[Values] = [
-            {n: call.results[n] if n in call.results else call[n] for n in names} for call in judged
-        ]
-        calls = [{name: call.feeds[name] for name in case.graph.inputs} for call in case.calls]
-        return Build(source, experiment.nodes, list(calls), expected, {name: name for name in names})
+        expected: list[Values] = [Lazy(names, call.output) for call in judged]
+        calls: list[Values] = [Lazy(case.graph.inputs, call.feeds.__getitem__) for call in case.calls]
+        return Build(source, experiment.nodes, calls, expected, {name: name for name in names})
 
     def cut(self, case: Case, experiment: Experiment) -> Build:
         """Raises `CannotCut`."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from ..arrays import Value, Values, is_float
 from ..graph.cut import Cut, cut, shield_for
 from ..graph.index import Graph
+from ..graph.quantised import whole_units
 from ..graph.shells import Shell
 from ..search.shrink import Nodes
 from .values import ReferenceValues
@@ -64,7 +65,7 @@ class Case:
     def ends(self, nodes: Collection[int]) -> list[str]:
         return self.graph.ends(nodes, self.outputs)
 
-    def closed(self, nodes: Collection[int], within: Container[int]) -> Nodes:
+    def closed(self, nodes: Collection[int], within: Collection[int]) -> Nodes:
         """`nodes`, extended until all that they read and make is a plain tensor with a reference value."""
         graph, inside = self.graph, set(nodes)
         while True:
@@ -72,6 +73,7 @@ class Case:
             for name in self.ends(inside):
                 if name not in self.outputs and self.array(name) is None:
                     more.update(node for node in graph.consumers.get(name, ()) if node in within)
+            more |= whole_units(graph, inside, within)
             if more <= inside:
                 return frozenset(inside)
             inside |= more

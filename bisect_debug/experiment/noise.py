@@ -10,6 +10,7 @@ from ..arrays import is_float, same_type
 from ..engines.workers.workspace import Workers
 from ..float16 import EPSILON
 from ..graph.cut import CannotCut
+from ..metrics import task
 from ..search.shrink import Nodes
 from ..tolerance import Tolerance, compare
 from .case import Case
@@ -31,9 +32,8 @@ def floor(
                 piece.feeds[name] = np.asarray(np.where(np.isfinite(value), nudged, value))
         # The target is no witness for itself.
         results = (reference.record if reference.optimised.spec == target.spec else reference.evaluate_optimised)(piece)
-        return Observation(
-            tuple(compare(name, case.values[name], results[given], tolerance) for name, given in piece.outputs.items())
-        )
+        moved = {name: results[given] for name, given in piece.outputs.items()}
+        return Observation(task.judge({name: case.values[name] for name in moved}, moved, tolerance)[0])
     except (CannotCut, KeyError) as error:
         return Observation(unknown=str(error))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from ..arrays import Values
-from ..records import Difference, Failure, Kind, Runs
+from ..records import Difference, Failure, Kind, Measure, Runs
 from ..search.shrink import Nodes
 from .experiment import Doubt
 
@@ -55,6 +55,7 @@ class Observation:
     covered: Nodes = frozenset()  # the nodes that ran, and whose results were compared
     fill: int = 0  # of the heap, in the run that is shown
     call: int = 0  # the one that is shown, where every call is judged
+    measures: tuple[Measure, ...] = ()  # over all the calls that are judged
     wrong_calls: int = 0
     passed_calls: frozenset[int] = frozenset()
     doubtful: tuple[Observation, ...] = ()  # calls that pass, but not element by element: as judged that way

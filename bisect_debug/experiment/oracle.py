@@ -12,19 +12,24 @@ from functools import cached_property
 from pathlib import Path
 
 from ..arrays import Values, is_float, size_in_bytes
+from ..engines import registry
+from ..engines.packing import Packing
 from ..engines.protocol import Script
+from ..engines.spec import EngineSpec
 from ..engines.workers import resources
+from ..engines.workers.connection import EngineFailed
 from ..engines.workers.heap import ZEROS
-from ..engines.workers.worker import Variant
+from ..engines.workers.worker import Program, Variant
 from ..engines.workers.workspace import Workers
 from ..float16 import LARGEST
 from ..graph.cut import CannotCut
 from ..graph.index import Graph
 from ..graph.shells import Shell
+from ..metrics import task
 from ..options import Options
 from ..records import Probe
 from ..search.shrink import Nodes
-from ..tolerance import DEFAULT_RTOL, Tolerance, compare, from_options
+from ..tolerance import DEFAULT_RTOL, Tolerance, from_options
 from . import allowance, control, noise
 from .builds import QUICK_BYTES, Build, Builder, Source
 from .case import Case
@@ -46,6 +51,12 @@ class OutOfTime(Exception):
 
 
 @dataclass
+class _Clock:
+    deadline: float = math.inf
+    stopped: bool = False
+
+
+@dataclass
 class _Memory:
     responses: dict[Nodes, float] = field(default_factory=dict)
     observations: dict[Experiment, Observation] = field(default_factory=dict)
@@ -60,8 +71,7 @@ class Oracle:
         self.workspace, self.limits = reference.workspace, reference.limits
         self.model_rounding = 0.0  # as `Engine.rounding`, where one of two models is a lossy copy of the other
         self.read_ahead = False  # a search will follow if the model fails, so take its readings at once
-        self.deadline = math.inf
-        self.stopped = False  # by Ctrl-C or the deadline: start nothing more
+        self._clock = _Clock()
         self.probes: list[Probe] = []
         self.suspected: Nodes = frozenset()  # the narrowest set in the search for the current fault
         self._shipped: dict[Path, Source] = {}
@@ -74,13 +84,46 @@ class Oracle:
     @classmethod
     def of(cls, started: Started, model: Path, options: Options, progress: Callable[[str], None]) -> Oracle:
         reference = Reference(started.workspace, started.reference, started.limits, options.memory_mb << 20)
-        oracle = cls(
-            reference, started.target, from_options(options.rtol, options.atol, options.least_cosine), progress
-        )
+        oracle = cls(reference, started.target, from_options(options.rtol, options.atol), progress)
         oracle._shipped[model] = Source(
             started.source, started.limits.whole, is_shipped=True, is_unrun=True, programs=started.programs
         )
         return oracle
+
+    def on(self, spec: EngineSpec) -> Oracle:
+        """For the same target under other options. Both stop together."""
+        if spec == self.target.spec:
+            return self
+        other = Oracle(self.reference, self.workspace.workers(spec, under_test=True), self.tolerance, self.progress)
+        other.model_rounding, other.read_ahead, other._clock = self.model_rounding, self.read_ahead, self._clock
+        for worker in (other.target.spare, other.target.main):
+            worker.start()
+        return other
+
+    @cached_property
+    def packing(self) -> Packing | None:
+        return registry.packing(self.target.spec)
+
+    @property
+    def deadline(self) -> float:
+        return self._clock.deadline
+
+    @deadline.setter
+    def deadline(self, deadline: float) -> None:
+        self._clock.deadline = deadline
+
+    @property
+    def stopped(self) -> bool:
+        """By Ctrl-C or the deadline: start nothing more."""
+        return self._clock.stopped
+
+    @stopped.setter
+    def stopped(self, stopped: bool) -> None:
+        self._clock.stopped = stopped
+
+    @property
+    def is_slow(self) -> bool:
+        return self.slowness > SLOW
 
     @property
     def engine_notes(self) -> list[str]:
@@ -89,6 +132,10 @@ class Oracle:
     @cached_property
     def rounding(self) -> float:
         return max(self.target.traits.rounding, self.reference.workers.traits.rounding, self.model_rounding)
+
+    @property
+    def is_lossy(self) -> bool:
+        return self.rounding > 0
 
     @property
     def half(self) -> bool:
@@ -148,7 +195,7 @@ class Oracle:
 
     def readings(self, case: Case, experiment: Experiment, fill: int, *, anew: bool = False) -> Readings:
         """The tensors inside an experiment's converted model. `anew` takes them again, in a new process."""
-        build, last = self._build(case, experiment), self._readings
+        build, last = self.build(case, experiment), self._readings
         if anew or last is None or (last.build, last.fill) != (build, fill):
             if anew:
                 self.target.main.stop()
@@ -162,7 +209,7 @@ class Oracle:
         before = case.values.replay({} if self.reference.faithful else expected, case.outputs)
         if before is None or after is None:
             return Observation(unknown="the reference cannot go on from the target's values")
-        return Observation(tuple(compare(name, before[name], after[name], tolerance) for name in case.outputs))
+        return Observation(task.judge(before, after, tolerance)[0])
 
     def noise_floor(self, case: Case, nodes: Nodes, outputs: Sequence[str], tolerance: Tolerance) -> Observation:
         self.progress("measuring the noise floor")
@@ -186,6 +233,10 @@ class Oracle:
     def switches(self, op_types: Sequence[str]) -> dict[str, Variant]:
         return self.target.spare.switches(op_types)
 
+    def is_at_run_time(self, variant: Variant) -> bool:
+        """Whether these options need no new conversion."""
+        return all(key in self.target.traits.run_options for key, _ in variant)
+
     def scripts(self, feeds: Values, expected: Values) -> tuple[Script | None, Script | None]:
         """The target's part of a reproducer, and the reference's if that can run beside it."""
         live = (
@@ -197,8 +248,15 @@ class Oracle:
 
     def seconds(self, case: Case, experiment: Experiment) -> float | None:
         """What one run takes on the target, without loading."""
-        ran = self._build(case, experiment).run(self.target.main, ZEROS, experiment.tolerance)
+        ran = self.build(case, experiment).run(self.target.main, ZEROS, experiment.tolerance)
         return self.target.main.seconds if ran.actual else None
+
+    def program(self, case: Case, experiment: Experiment) -> Program | None:
+        """None if it does not convert."""
+        try:
+            return self.build(case, experiment).source.program(self.target.spare, ZEROS)
+        except EngineFailed:
+            return None
 
     def round_float16(self, file: Path) -> None:
         """For a float16 model: from here on, a target that would compute it in float32 does not."""
@@ -227,7 +285,7 @@ class Oracle:
             return Observation(unknown="the target runs nothing: its tensors were saved elsewhere")
         self.limits.slowness = self.slowness
         try:
-            build = self._build(case, experiment)
+            build = self.build(case, experiment)
         except CannotCut as error:
             return Observation(unknown=str(error))
 
@@ -238,22 +296,21 @@ class Oracle:
 
         fewer = BUILDS_ON.get(experiment.isolation.repeat)
         earlier = self.observe(case, experiment.repeated(fewer), tensors=True) if fewer else None
-        repeats = Repeats(
-            self.workspace, self.target, build, experiment.tolerance, self.check_time, self.slowness > SLOW
-        )
+        repeats = Repeats(self.workspace, self.target, build, experiment.tolerance, self.check_time, self.is_slow)
         return repeats.observe(experiment.isolation, earlier, read)
 
-    def _build(self, case: Case, experiment: Experiment) -> Build:
+    def build(self, case: Case, experiment: Experiment) -> Build:
         builds = self._memories.setdefault(case, _Memory()).builds
         if (build := builds.get(experiment.model)) is None:
             if experiment.base:
-                build = self._builder.patched(case, experiment, self._build(case, experiment.base))
+                build = self._builder.patched(case, experiment, self.build(case, experiment.base))
             elif experiment.form is Form.SHIPPED:
                 assert case.file
                 build = self._builder.shipped(case, experiment, self._source(case.file, experiment))
             else:
                 build = self._builder.cut(case, experiment)
-            builds[experiment.model] = build = replace(build, closely=allowance.for_each_element(case, build.outputs))
+            closely = allowance.for_each_element(case, build.outputs)
+            builds[experiment.model] = build = replace(build, closely=closely, progress=self.progress)
         return build
 
     def _source(self, file: Path, experiment: Experiment) -> Source:
@@ -261,7 +318,7 @@ class Oracle:
         plain.size = self.limits.model_bytes
         if not experiment.variant:
             return plain
-        same_file = all(key in self.target.traits.run_options for key, _ in experiment.variant)
+        same_file = self.is_at_run_time(experiment.variant)
         return replace(
             plain, variant=experiment.variant, programs=dict(plain.programs if same_file else {}), layouts={}
         )

@@ -46,6 +46,9 @@ def start(model: Path, options: Options, workspace: Workspace, *, search: bool, 
     reference, target = engines(options, workspace)
     if options.fix and (options.against or target.spec.converted):
         raise CannotCheck("--fix rewrites one ONNX model, so it does not go with --against or a converted file.")
+    made, _, source = options.fix_files
+    if options.fix and made != source and not target.spec.packing:
+        raise CannotCheck(f"{target.spec.name} makes no {made.suffix} file. Give --fix a name that ends in .onnx.")
     limits = Limits(options.timeout, os.path.getsize(model) if os.path.isfile(model) else 0, options.memory_mb << 20)
     source, programs = Path(target.spec.converted or model), {}
     if os.path.isfile(model):  # anything else is refused in a moment, and a pipe would block the converter

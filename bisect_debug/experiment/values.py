@@ -72,6 +72,10 @@ class ReferenceValues:
             self._copied_bytes += size_in_bytes(value)
             return value
 
+    def output(self, name: str) -> Value:
+        """As the reference gave it for the untouched model."""
+        return self.results[name] if name in self.results else self[name]
+
     def array(self, name: str) -> Value:
         """The tensor if it is a plain array, else None."""
         try:

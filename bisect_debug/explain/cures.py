@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ..diagnose.fault import Fault
+from ..engines.workers.worker import Variant
 from ..experiment.experiment import Doubt, Repeat
 from ..experiment.observation import YES
 from ..experiment.oracle import Oracle
@@ -17,28 +18,33 @@ from ..report import words
 from ..verdict.comparison import Comparison
 
 
-def switch(oracle: Oracle, fault: Fault, whole: Comparison, model: Path, *, thorough: bool) -> str:
-    """Tried on the fault's cut, where it costs milliseconds; on the whole model if `thorough` or there is no cut."""
+def curing(oracle: Oracle, fault: Fault) -> Iterator[tuple[str, Variant]]:
+    """The switches under which the fault's cut passes, each tried in milliseconds; all if there is no cut."""
     case, cut = fault.case, fault.experiment
     if fault.kind == "amplified" or not (fault.proven or fault.holds("fails_alone")):
-        return ""
+        return
     if oracle.target.spec.converted or case.against:
-        return ""
+        return
     doubt = Doubt.NONE if fault.observation is None else fault.observation.doubt
     op_types = [case.graph.nodes[node].op_type for node in fault.nodes]
     op_types += [op_type for item in fault.contributions for op_type in item.op_types]
     for template, variant in oracle.switches(op_types).items():
         if (
-            cut
-            and oracle.observe(case, replace(cut.repeated(Repeat.BOTH_FILLS, doubt), variant=variant)).passes is not YES
+            not cut
+            or oracle.observe(case, replace(cut.repeated(Repeat.BOTH_FILLS, doubt), variant=variant)).passes is YES
         ):
-            continue
+            yield template, variant
+
+
+def switch(oracle: Oracle, fault: Fault, whole: Comparison, model: Path, *, thorough: bool) -> str:
+    """It is tried on the whole model too if `thorough`, or if there is no cut."""
+    for template, variant in curing(oracle, fault):
         command = re.sub(r"\bMODEL(\.\w+)", lambda found: shlex.quote(model.stem + found[1]), template)
-        if (thorough or not cut) and oracle.observe(
+        if (thorough or not fault.experiment) and oracle.observe(
             whole.case, replace(whole.experiment, variant=variant)
         ).passes is YES:
             return f"The whole model is right with: {command}"
-        if cut:
+        if fault.experiment:
             return f"These nodes are right with: {command}"
     return ""
 

@@ -13,7 +13,7 @@ from ..engines.workers.workspace import Workers
 from ..experiment.case import Case
 from ..experiment.experiment import Doubt
 from ..graph.cut import CannotCut
-from ..records import Check, Finding, NodeDetail, Opinion
+from ..records import Check, Finding, NodeDetail
 from ..report.checks import sentence
 from ..verdict.against import Missing
 from . import patterns
@@ -22,7 +22,7 @@ MAX_DETAILS = 12
 MAX_ATTRIBUTE = 80
 
 
-def finding(fault: Fault, opinion: Opinion | None = None, *, details: bool = True) -> Finding:
+def finding(fault: Fault, *, details: bool = True) -> Finding:
     graph, nodes, seen = fault.case.graph, sorted(fault.nodes), fault.observation
     record = Finding(
         kind=fault.kind,
@@ -35,7 +35,6 @@ def finding(fault: Fault, opinion: Opinion | None = None, *, details: bool = Tru
         checks=fault.checks,
         details=tuple(_detail(fault.case, node) for node in nodes[:MAX_DETAILS] if details),
         pattern=fault.pattern,
-        opinion=opinion,
         contributions=fault.contributions,
         reference_nodes=fault.case.counterparts(nodes),
     )

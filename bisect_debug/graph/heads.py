@@ -5,6 +5,7 @@ from __future__ import annotations
 from .index import Graph, reach
 
 PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
+WEIGHTED = (*PRODUCTS, "GRU", "LSTM", "RNN")
 CLAMPED = ("Sigmoid", "Softmax")
 RELABELLING = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 MOVING = (*RELABELLING, "Concat", "Gather", "Slice", "Split", "Transpose")

@@ -120,6 +120,10 @@ class Graph:
         return element_types(self.model, self.nodes, self.inputs.values())
 
     @cached_property
+    def op_types(self) -> set[str]:
+        return {node.op_type for node in self.nodes}
+
+    @cached_property
     def opset(self) -> int:
         return next((item.version for item in self.model.opset_import if item.domain in ("", "ai.onnx")), 0)
 

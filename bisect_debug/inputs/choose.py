@@ -118,7 +118,7 @@ class Chooser:
         context = Context(
             shapes, self._length(shapes), self._past(shapes), np.random.default_rng([options.seed, *draw])
         )
-        sample = Sample(dict(given.values), dict(given.origins), list(given.notes))
+        sample = Sample(made := dict(given.values), dict(given.origins), list(given.notes))
         for name, slot in self.slots.items():
             if name in given.values:
                 continue
@@ -130,7 +130,7 @@ class Chooser:
                 else:
                     values, words = fill(slot, roles[name], filling, context)
                 items.append(np.array(values, order="C").astype(slot.dtype, copy=False))
-            sample.values[name], sample.origins[name] = items if slot.sequence else items[0], f"generated: {words}"
+            made[name], sample.origins[name] = items if slot.sequence else items[0], f"generated: {words}"
         return sample
 
     def _dynamic_sizes(self, shapes: Mapping[str, tuple[int, ...]], purposes: tuple[str, ...]) -> list[int]:

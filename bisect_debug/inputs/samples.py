@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,14 +13,16 @@ from ..files import named_path
 from ..options import Source
 from . import formats
 from .adapt import adapt
+from .media import SUFFIXES, Media
 from .slots import Slot
 
 DESCRIBED = 4
+HIDDEN = r"(^|/)(\.|__MACOSX/)"
 
 
 @dataclass
 class Sample:
-    values: dict[str, Value] = field(default_factory=dict)
+    values: Values = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -37,30 +39,32 @@ def described(values: Values) -> str:
     return ", ".join(shown) + (f" and {len(texts) - len(shown)} more" if len(shown) < len(texts) else "") or "no inputs"
 
 
-def read_samples(sources: Sequence[Source], slots: Mapping[str, Slot]) -> list[Sample]:
+def read_samples(sources: Sequence[Source], media: Media, keep: Callable[[Values], Values]) -> list[Sample]:
     """Sources add up to one sample until an input comes a second time, which starts the next."""
-    samples = [Sample()]
+    samples, slots = [Sample()], media.slots
     loose = [source for source in sources if not isinstance(source, Mapping) and Path(source).suffix in (".npy", ".pb")]
     for source in sources:
         position = loose.index(source) if source in loose and len(loose) == len(slots) else None
-        for origin, arrays in _groups(source, slots, position):
+        for origin, arrays in _groups(source, media, position):
             named, ignored = _by_name(arrays, slots, origin)
             if named.keys() & samples[-1].values.keys():
                 if position is not None:
                     raise CannotCheck(
                         f"{origin} and another file both fit {next(iter(named))!r}. Write each as NAME=FILE."
                     )
+                samples[-1].values = keep(samples[-1].values)
                 samples.append(Sample())
             sample = samples[-1]
             for name, value in named.items():
-                sample.values[name], changes = adapt(value, slots[name], origin)
-                sample.origins[name] = ", ".join([origin, *changes])
+                adapted, changes = adapt(value, slots[name], origin)
+                sample.values, sample.origins[name] = {**sample.values, name: adapted}, ", ".join([origin, *changes])
             if ignored:
                 sample.notes.append(f"The model does not take {', '.join(map(repr, ignored))} from {origin}.")
     return samples
 
 
-def _groups(source: Source, slots: Mapping[str, Slot], position: int | None) -> Iterator[tuple[str, Values]]:
+def _groups(source: Source, media: Media, position: int | None) -> Iterator[tuple[str, Values]]:
+    slots = media.slots
     if isinstance(source, Mapping):
         yield "the given arrays", source
         return
@@ -68,10 +72,12 @@ def _groups(source: Source, slots: Mapping[str, Slot], position: int | None) -> 
     suffix = path.suffix.lower()
     if not path.exists():
         raise CannotCheck(f"There is no file or folder {path}. Check the path given to --inputs.")
-    if name and (name not in slots or suffix not in (".npy", ".pb")):
-        raise CannotCheck(f"{name}={path} needs an input's name and a .npy or .pb file.{suggest(name, slots)}")
+    if name and (name not in slots or suffix == ".npz"):
+        raise CannotCheck(f"{name}={path} needs an input's name, and a file of one tensor.{suggest(name, slots)}")
     if path.is_dir() or path.name == "input.json":
-        yield from _folder(path if path.is_dir() else path.parent, slots)
+        yield from _folder(path if path.is_dir() else path.parent, media, name)
+    elif suffix in SUFFIXES:
+        yield from media.read([path], name)
     elif suffix == ".npz":
         yield path.name, formats.read_npz(path)
     elif suffix in (".npy", ".pb"):
@@ -80,29 +86,34 @@ def _groups(source: Source, slots: Mapping[str, Slot], position: int | None) -> 
         raise CannotCheck(f"{path} {formats.PICKLED}")
     else:
         raise CannotCheck(
-            f"{path} is in no form that --inputs reads: .npz, .npy, .pb, or a test folder of ONNX or MNN."
+            f"{path} is in no form that --inputs reads: .npz, .npy, .pb, a test folder of ONNX or MNN, an "
+            "image, a WAV file or a .txt of lines."
         )
 
 
-def _folder(folder: Path, slots: Mapping[str, Slot]) -> Iterator[tuple[str, Values]]:
+def _folder(folder: Path, media: Media, name: str) -> Iterator[tuple[str, Values]]:
     def listed(pattern: str) -> list[Path]:
-        paths = (path for path in folder.glob(pattern) if not path.name.startswith("."))
-        return sorted(paths, key=lambda path: (len(path.name), path.name))  # input_2 before input_10
+        paths = (path for path in folder.glob(pattern) if not re.search(HIDDEN, path.relative_to(folder).as_posix()))
+        return sorted(paths, key=lambda path: (path.parent, len(path.name), path.name))  # input_2 before input_10
 
-    label = folder.absolute().name
+    label, slots = folder.absolute().name, media.slots
     if (folder / "input.json").exists():
         yield label, formats.read_mnn_folder(folder, slots)
     elif files := listed("input_*.pb") or listed("*.npy"):
-        arrays = [_single(file, slots, "", None) for file in files]
+        arrays = [_single(file, slots, name, None) for file in files]
         repeated = len(dict(arrays)) < len(arrays)
         yield from (
             ((f.name, dict([a])) for f, a in zip(files, arrays, strict=True)) if repeated else [(label, dict(arrays))]
         )
     elif inner := listed("test_data_set_*") or listed("*.npz"):
         for path in inner:
-            yield from _groups(path, slots, None)
+            yield from _groups(path, media, None)
+    elif files := [file for file in listed("**/*") if file.suffix.lower() in SUFFIXES and file.is_file()]:
+        yield from media.read(files, name)
     else:
-        raise CannotCheck(f"{folder} holds no input.json, input_N.pb, test_data_set_N, .npy or .npz. Check the path.")
+        raise CannotCheck(
+            f"{folder} holds no input.json, test_data_set_N, array, image, sound or text. Check the path."
+        )
 
 
 def _single(path: Path, slots: Mapping[str, Slot], name: str, position: int | None) -> tuple[str, Value]:

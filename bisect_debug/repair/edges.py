@@ -94,15 +94,16 @@ def _on_target(oracle: Oracle, case: Case) -> Observation:
     return oracle.observe(case, experiment, tensors=True)
 
 
-def _agree(right: Values, other: Values) -> bool:
-    """Loosely, since these values round badly. A quantised one may fall on the other side of a step."""
-
-    def comparable(value: Array) -> Array:
-        return value.astype(np.float32) if getattr(value, "dtype", None) in (np.int8, np.uint8) else value
-
-    return all(
-        n in other and compare(n, comparable(v), comparable(other[n]), Tolerance()).agrees for n, v in right.items()
+def as_steps(value: Array) -> Array:
+    """Integers have to be equal, but a quantised value may fall on the other side of a step."""
+    return (
+        value.astype(np.float32) if getattr(value, "dtype", None) in (np.int8, np.uint8, np.int16, np.uint16) else value
     )
+
+
+def _agree(right: Values, other: Values) -> bool:
+    """Loosely, since these values round badly."""
+    return all(n in other and compare(n, as_steps(v), as_steps(other[n]), Tolerance()).agrees for n, v in right.items())
 
 
 def _odd(results: Values) -> int:

@@ -1,35 +1,29 @@
-"""Apply a workaround for every fault, check the whole model, and write it only if all holds."""
+"""Apply a workaround for every fault, and check the whole model, until all holds."""
 
 from __future__ import annotations
 
-import os
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from onnx import NodeProto
 
-from .. import files
 from ..arrays import type_text
 from ..diagnose.fault import Fault
 from ..diagnose.loop import diagnose
 from ..diagnose.prober import Prober
 from ..diagnose.remainder import Remainder
 from ..diagnose.rounding import narrowed_source
-from ..errors import CannotCheck
 from ..experiment.observation import NO, YES
 from ..experiment.oracle import Oracle, OutOfTime
-from ..explain import describe
+from ..explain import cures, describe
 from ..explain.opinion import second_opinion
-from ..graph import external
-from ..graph.cut import CannotCut
-from ..graph.load import require_own_data
+from ..graph import external, quantised
 from ..inputs.cover import Answered
 from ..inputs.samples import Sample
-from ..records import Repair
+from ..metrics import task
+from ..metrics.spec import Metric
 from ..report import words
-from ..tolerance import SAME, compare
+from ..tolerance import SAME, Tolerance, compare, from_options
 from ..verdict.comparison import Comparison
 from ..verdict.model import Model
 from . import edit
@@ -38,34 +32,16 @@ from .workaround import Workarounds
 MAX_ROUNDS = 6  # one fault can hide another, and fresh inputs can show more
 FRESH_SAMPLES, MAX_FRESH_SETS = 3, 8
 MAX_SOURCES = 64
-TIMED_RUNS = 3
+STEPS = Metric("cosine", 0.99)  # for a quantised model in which no node is wrong, unless the user has a metric
 
 
 class GaveUp(Exception):
     """Its arguments say what remains."""
 
 
-def repair(original: Model, first: Comparison, faults: Sequence[Fault], path: Path) -> Repair:
-    attempt = _Attempt(original, first)
-    try:
-        model = original
-        for round_number in range(1, MAX_ROUNDS + 1):
-            model = attempt.rewrite(model, faults, f"fix{round_number}_")
-            if not (faults := attempt.check(model)):
-                _write(model, path)
-                return Repair(str(path), attempt.changes(), attempt.checks(), (), _cost(model, first))
-        raise GaveUp(*(f"{_title(fault)}, after {MAX_ROUNDS} rounds of rewrites" for fault in faults))
-    except GaveUp as reason:
-        remaining = reason.args
-    except (CannotCheck, CannotCut) as error:
-        remaining = (f"The repaired model could not be checked: {error}",)
-    except OutOfTime:
-        remaining = ("The repair was stopped before it was checked.",)
-    return Repair(None, attempt.changes(), (), remaining)
-
-
-class _Attempt:
-    def __init__(self, original: Model, first: Comparison) -> None:
+class Attempt:
+    def __init__(self, original: Model, first: Comparison, name: str) -> None:
+        self.name = name  # of the ONNX file, which its external data is named after
         self.original, self.first, self.oracle = original, first, original.oracle
         self.workarounds = Workarounds(original.oracle)
         self.done: dict[tuple[str, str], list[str]] = {}  # the nodes, by op type and what was done
@@ -73,8 +49,33 @@ class _Attempt:
         self.fresh = 0  # of those that agreed
         self.set_aside: list[Comparison] = []
         self.on_noise: list[Comparison] = []
+        self.by_cosine: list[Comparison] = []
         self._fresh_sets: list[list[Sample]] = []
         self._asked: set[tuple[str, ...]] = set()
+
+    def mended(self, faults: Sequence[Fault], *, by_switches: bool) -> Model:
+        """The model that holds, on an oracle with any converter switches that it needs. Raises `GaveUp`."""
+        model = self.original
+        for round_number in range(1, MAX_ROUNDS + 1):
+            switched = self._switched(model, faults) if by_switches else None
+            model = switched or self.rewrite(model, faults, f"fix{round_number}_")
+            if not (faults := self.check(model)):
+                return model
+        raise GaveUp(*(f"{_title(fault)}, after {MAX_ROUNDS} rounds of rewrites" for fault in faults))
+
+    def _switched(self, model: Model, faults: Sequence[Fault]) -> Model | None:
+        """A switch leaves the model as it is, so it comes before any rewrite."""
+        for fault in faults:
+            for _, variant in cures.curing(self.oracle, fault):
+                if fault.experiment and not self.oracle.is_at_run_time(variant):
+                    self._require_right_reference(fault)
+                    self.oracle = self.oracle.on(self.oracle.target.spec.with_options(variant))
+                    self.workarounds.oracle = self.oracle
+                    self.done[
+                        words.ops(describe.finding(fault, details=False)), "cured it with a converter switch"
+                    ] = []
+                    return model.on(self.oracle)
+        return None
 
     def rewrite(self, model: Model, faults: Sequence[Fault], tag: str) -> Model:
         self.workarounds.tag, oracle = tag, self.oracle
@@ -86,7 +87,7 @@ class _Attempt:
             attempts = [self.workarounds.workaround(part) for part in _rewritable(oracle, fault)]
             whole_model_edits |= {found.whole_model_edit for found in attempts} - {""}
             if not any(found.replacements or found.whole_model_edit for found in attempts):
-                tried = "; ".join(dict.fromkeys(text for found in attempts for text in found.tried))
+                tried = ", ".join(dict.fromkeys(text for found in attempts for text in found.tried))
                 text = f"{_title(fault)}. {f'Tried: {tried}.' if tried else 'No rewrite applies.'}"
                 remaining.append((bool(fault.rounding), text))
             for found in attempts:
@@ -100,21 +101,19 @@ class _Attempt:
         for description in sorted(whole_model_edits):
             proto = edit.WHOLE_MODEL_EDITS[description](proto) or proto
             self.done["The model", description] = []
-        folder, name = oracle.workspace.folder(), Path(self.original.options.fix or "").name
-        external.save(proto, model.graph.folder, folder / name)
-        return Model(oracle, folder / name, replace(self.original.options, inputs=(), trials=1), model.closer_look)
+        external.save(proto, model.graph.folder, path := oracle.workspace.folder() / self.name)
+        return Model(oracle, path, replace(self.original.options, inputs=(), trials=1), model.closer_look)
 
     def check(self, model: Model) -> list[Fault]:
         """The faults on the first call that fails, bugs before rounding; none if the model holds."""
-        oracle, self.agreed, self.set_aside, self.on_noise, self.fresh = self.oracle, [], [], [], 0
-        rounding: list[Fault] = []
+        self.agreed, self.set_aside, self.on_noise, self.fresh = [], [], [], 0
+        rounding, self.by_cosine = list[Fault](), []
         for samples, origin in self._sets():
-            calls = self._answered(model, samples)
-            while calls and (comparison := model.compare_on(calls)).whole.passes is not YES:
-                rest = Remainder.whole(comparison.case, comparison.experiment, comparison.whole)
-                faults = diagnose(rest, oracle, every=True).faults
-                if oracle.stopped:
-                    raise OutOfTime
+            calls, originals = self._answered(model, samples)
+            if self.is_quantised and (faults := self._beyond_steps(model, calls, originals, origin)):
+                return faults
+            while calls and not self.is_quantised and (comparison := model.compare_on(calls)).whole.passes is not YES:
+                faults = self._diagnosed(comparison, every=True)
                 if _decides_nothing(faults, comparison, origin == "given"):
                     self.set_aside.append(comparison)
                 elif origin == "fresh" and self._is_lossy_on_noise(faults):
@@ -133,6 +132,41 @@ class _Attempt:
             return rounding
         raise GaveUp("The model amplifies rounding on nearly every input, so no repair of it can be checked.")
 
+    @property
+    def is_quantised(self) -> bool:
+        """Whether it rounds its own tensors to steps, so that no two engines agree on it element by element."""
+        return self.workarounds.rounds or any(
+            kind.startswith(quantised.STEPPED) for kind in self.original.graph.op_types
+        )
+
+    def _beyond_steps(self, model: Model, calls: list[Answered], originals: list[Answered], origin: str) -> list[Fault]:
+        """None if no node is wrong, and the target is near enough to what the original gives on the reference."""
+        strict = model.compare_on(calls, from_options(model.options.rtol, model.options.atol))
+        if strict.whole.passes is YES and not (self.workarounds.rounds or model.metrics):
+            return []
+        bound = task.for_task(Tolerance(), [STEPS], originals[0][1], is_lossy=False) if not model.metrics else None
+        loose = model.compare_on(originals, bound) if strict.whole.actual else strict
+        # One search shows that only steps are left. Further sets need one only if they are further off.
+        if strict.whole.passes is NO and (loose.whole.passes is NO or not self.by_cosine):
+            faults = self._diagnosed(strict, every=False)
+            if not all(fault.rounding and fault.proven for fault in faults):
+                return faults
+        if loose.whole.passes is YES:
+            self.by_cosine += [loose] * (strict.whole.passes is NO or self.workarounds.rounds)
+        elif origin == "fresh" and self.original.is_given_inputs:
+            self.on_noise.append(loose)
+        else:
+            found = [words.measure(item) for item in loose.measures if not item.passes] or ["it does not pass"]
+            raise GaveUp(f"No node is wrong any more, but the model amplifies its own rounding steps: {found[0]}.")
+        return []
+
+    def _diagnosed(self, comparison: Comparison, *, every: bool) -> list[Fault]:
+        rest = Remainder.whole(comparison.case, comparison.experiment, comparison.whole)
+        faults = diagnose(rest, self.oracle, every).faults
+        if self.oracle.stopped:
+            raise OutOfTime
+        return faults
+
     def changes(self) -> tuple[str, ...]:
         places = {key: f" ({words.listing(labels, 2)})" if labels else "" for key, labels in self.done.items()}
         return tuple(f"{what}{place}: {how}" for (what, how), place in places.items())
@@ -141,6 +175,13 @@ class _Attempt:
         sizes = {tuple(map(type_text, item.values.values())) for item in self.agreed}
         scope = f"{len(self.agreed)} sets of inputs, {self.fresh} of them fresh, in {words.count(len(sizes), 'size')}"
         checks = [f"It equals the original on the reference, and agrees with it on the target, on {scope}."]
+        if self.by_cosine:
+            measures = task.pooled(m for item in self.by_cosine for m in item.measures if m.least is not None)
+            checks = [
+                f"No node is wrong on the target, and it was checked on {scope}. Some values round to the other side "
+                "of a step, as on any two engines, so it was held to the original's outputs by "
+                f"{'; '.join(map(words.measure, measures))}."
+            ]
         if self.set_aside:
             worst = words.share(max(item.whole.error for item in self.set_aside))
             own = ", the inputs shown above among them," if self.set_aside[0].sample is self.first.sample else ""
@@ -159,7 +200,7 @@ class _Attempt:
 
     def _is_lossy_on_noise(self, faults: Sequence[Fault]) -> bool:
         """Whether the user has inputs of their own, and the target only rounds as its options say."""
-        is_lossy = self.original.is_given_inputs and self.oracle.rounding > 0
+        is_lossy = self.original.is_given_inputs and self.oracle.is_lossy
         return is_lossy and all(fault.rounding and fault.proven for fault in faults)
 
     def _sets(self) -> Iterator[tuple[Sequence[Sample], str]]:
@@ -172,19 +213,20 @@ class _Attempt:
                 self._fresh_sets.append([sample for sample, _ in original.generated(trial)])
             yield self._fresh_sets[number], "fresh"
 
-    def _answered(self, model: Model, samples: Sequence[Sample]) -> list[Answered]:
-        """With the repaired model's results on the reference, which have to be the original's."""
+    def _answered(self, model: Model, samples: Sequence[Sample]) -> tuple[list[Answered], list[Answered]]:
+        """With the repaired model's results on the reference, and with the original's, which those have to equal."""
         self.oracle.progress(f"checking the repaired model on {words.count(len(samples), 'call')}")
         distinct = {id(sample): sample for sample in samples}
-        calls = {key: model.completed(sample, 0) for key, sample in distinct.items()}
-        for before, after in zip(
-            *(item.outputs_on(list(calls.values())) for item in (self.original, model)), strict=True
-        ):
-            for name, value in before.items():
+        calls = dict(zip(distinct, model.answered(list(distinct.values())), strict=True))
+        pairs = zip(*(item.outputs_on(list(calls.values())) for item in (self.original, model)), strict=True)
+        originals = {}
+        for (key, (sample, results)), (before, after) in zip(calls.items(), pairs, strict=True):
+            originals[key] = sample, model.store.kept({**results, **before})
+            for name, value in before.items() if not self.workarounds.rounds else ():
                 if not (difference := compare(name, value, after[name], SAME)).agrees:
                     found = words.difference(difference)
                     raise GaveUp(f"On the reference, the rewritten model differs from the original: {found}.")
-        return [calls[id(sample)] for sample in samples]
+        return [calls[id(sample)] for sample in samples], [originals[id(sample)] for sample in samples]
 
     def _require_right_reference(self, fault: Fault) -> None:
         """A rewrite has to equal the original on the reference, so it would make a right target wrong."""
@@ -216,28 +258,6 @@ def _decides_nothing(faults: Sequence[Fault], comparison: Comparison, given: boo
     if others or fault.kind != "amplified" or not fault.proven or fault.sources:
         return False
     return not given or (fault.floor is not None and fault.floor.passes is NO and fault.floor.error > error / 2)
-
-
-def _write(model: Model, path: Path) -> None:
-    """The very files that were checked. The data goes first, so that the model never points at nothing."""
-    checked_data, data = (file.with_name(f"{path.name}.data") for file in (model.path, path))
-    with files.replacing(path, files.MODEL) as draft:
-        shutil.copyfile(model.path, draft)
-        if checked_data.exists():
-            files.require_writable(path, files.MODEL)
-            require_own_data(path)
-            os.replace(shutil.copyfile(checked_data, draft.with_name(data.name)), data)
-
-
-def _cost(repaired: Model, before: Comparison) -> float | None:
-    """None if the original does not run."""
-    if not before.whole.actual:
-        return None
-    after = repaired.compare_on([repaired.completed(before.sample, 0)])
-    cases = [(replace(item.case, calls=item.case.calls[-1:]), item.experiment) for item in (before, after)]
-    times = [repaired.oracle.seconds(*item) for item in cases * TIMED_RUNS]
-    old, new = (min(filter(None, times[side::2]), default=0.0) for side in (0, 1))
-    return round(new / old, 2) if old and new else None
 
 
 def _title(fault: Fault) -> str:

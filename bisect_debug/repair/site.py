@@ -111,9 +111,11 @@ class Rewrite:
     write: Callable[[Site], str | Sequence[str]]
     op_types: tuple[str, ...]
     description: str
+    rounds: bool = False  # on the reference too, some values may fall on the other side of a quantisation step
 
     def __call__(self, site: Site) -> list[NodeProto] | None:
-        if self.op_types and (site.node.op_type not in self.op_types or site.node.domain not in ("", "ai.onnx")):
+        is_foreign = site.node.domain not in ("", "ai.onnx", "com.microsoft" * self.rounds)
+        if self.op_types and (site.node.op_type not in self.op_types or is_foreign):
             return None
         try:
             return site.finish(self.write(site))
@@ -121,6 +123,8 @@ class Rewrite:
             return None
 
 
-def rewrite(description: str, *op_types: str) -> Callable[[Callable[[Site], str | Sequence[str]]], Rewrite]:
+def rewrite(
+    description: str, *op_types: str, rounds: bool = False
+) -> Callable[[Callable[[Site], str | Sequence[str]]], Rewrite]:
     """With no op types, it is offered every node."""
-    return lambda write: Rewrite(write, op_types, description)
+    return lambda write: Rewrite(write, op_types, description, rounds)

@@ -16,12 +16,13 @@ from ..experiment.experiment import Doubt, Experiment, Isolation
 from ..experiment.observation import YES, Observation
 from ..experiment.oracle import Oracle
 from ..float16 import LARGEST, largest
+from ..graph import quantised
 from ..graph.cut import CannotCut, Cut
 from ..graph.heads import PRODUCTS
 from ..graph.index import Graph, reach
-from ..tolerance import SAME, compare
+from ..tolerance import SAME, Tolerance, compare
 from . import edit, rewrites
-from .edges import Edges, at_edges
+from .edges import Edges, as_steps, at_edges
 from .rewrites import halves
 from .scaling import scaling
 from .site import Rewrite, Site, require
@@ -29,6 +30,7 @@ from .stable import stable_forms
 
 Step = tuple[Rewrite, int]  # and the node that it is applied to
 Test = Callable[[Sequence[Step]], bool]
+STEPS = Tolerance(0.05, floor=0.05)  # a few steps of 8 bits, which a recurrent op adds up
 HALF_ENOUGH = 0.1  # of its scale: what a cut may still be off by in float16, if it was four times worse
 MAX_FLAWED = 3  # cures that are wrong at some edge; after so many it is the target that is wrong there
 # Roughly, in passes over a tensor. Any other op takes one.
@@ -56,8 +58,9 @@ class Workarounds:
     """Remembers what worked for each kind of fault, and what has been applied to each place already."""
 
     def __init__(self, oracle: Oracle) -> None:
-        self._oracle, self.tag = oracle, "fix"
+        self.oracle, self.tag = oracle, "fix"
         self.caveats: dict[str, None] = {}
+        self.rounds = False  # as `Rewrite.rounds`, for any that was applied
         self._worked: set[tuple[Rewrite, str]] = set()
         self._applied: set[tuple[Rewrite, str]] = set()
 
@@ -71,6 +74,9 @@ class Workarounds:
         if (model := edit.standard_opset_first(piece.model)) and self._cures(fault, piece, model):
             return Workaround(whole_model_edit=edit.REORDER)
 
+        if (lowered := self._unquantised(fault, piece)) is not None:
+            return lowered
+
         def is_new(steps: Sequence[Step]) -> bool:
             return any((rewrite, graph.labels[node]) not in self._applied for rewrite, node in steps)
 
@@ -79,7 +85,7 @@ class Workarounds:
 
         flawed: list[tuple[list[Step], Edges]] = []
         for steps, found in self._cheapest_first(fault, nodes, is_new, is_unproven):
-            tried += [f"{op_type}: {what}" for op_type, what, _ in found.changes]
+            tried += ["barriers" if rewrite in rewrites.BARRIERS else rewrite.description for rewrite, _ in steps]
             touched = {node for _, node in steps}
             between = (
                 reach(nodes, graph.children) & reach(touched, graph.parents.__getitem__) if touched - nodes else set()
@@ -87,7 +93,7 @@ class Workarounds:
             piece = case.cut(nodes | between)
             if not self._cures(fault, piece, model := edit.replaced(piece.model, found.replacements)):
                 continue
-            edges = at_edges(self._oracle, piece, model) if is_unproven(steps) else Edges()
+            edges = at_edges(self.oracle, piece, model) if is_unproven(steps) else Edges()
             if edges.is_worse:
                 tried[-1] += f", which is wrong at {edges.is_worse}"
             elif edges.flaws:
@@ -100,16 +106,41 @@ class Workarounds:
             return self._chosen(fault, *min(flawed, key=lambda item: len(item[1].flaws)))
         return Workaround(tried=list(dict.fromkeys(tried)))
 
+    def _unquantised(self, fault: Fault, piece: Cut) -> Workaround | None:
+        """All nodes of the fault's quantised op types at once: a model has dozens, which convert only in patterns."""
+        graph = fault.case.graph
+        everywhere = [node for node in quantised.nodes_of(graph) if node in fault.case.nodes]
+        kinds = {graph.nodes[node].op_type for node in fault.nodes.intersection(everywhere)}
+        if not kinds or fault.rounding or fault.cause:
+            return None
+        chosen = [node for node in everywhere if fault.kind == "unsupported" or graph.nodes[node].op_type in kinds]
+        steps = [
+            (item, node)
+            for node in chosen
+            for item in rewrites.UNQUANTISED
+            if graph.nodes[node].op_type in item.op_types
+        ]
+        found, rounds = self._written(fault.case, steps), any(rewrite.rounds for rewrite, _ in steps)
+        if not found.replacements:
+            return None
+        # What then still fails in floats is another fault, for the next round.
+        if not self._equal(
+            fault.case, piece, edit.replaced(piece.model, found.replacements), STEPS if rounds else SAME
+        ):
+            return None
+        self.rounds |= rounds
+        return found
+
     def _cheapest_first(
         self, fault: Fault, nodes: frozenset[int], is_new: Test, is_unproven: Test
     ) -> Iterator[tuple[list[Step], Workaround]]:
         """What has worked before, and then by what it adds to a run. One node is no fusion: barriers come last."""
-        graph, plans = fault.case.graph, list(filter(is_new, self._plans(fault.case, nodes)))
-        if fault.cause or (fault.rounding and self._oracle.half):
+        if fault.cause or (fault.rounding and self.oracle.half):
             yield from self._for_float16(fault, nodes, is_new)
             return
+        graph, plans = fault.case.graph, list(filter(is_new, self._plans(fault.case, nodes)))
         barriers = [[(rewrite, node)] for rewrite in rewrites.BARRIERS for node in sorted(nodes)]
-        barriers = list(filter(is_new, barriers)) if fault.kind != "unsupported" or len(nodes) > 1 else []
+        barriers = list(filter(is_new, barriers)) if fault.kind != "unsupported" else []
         first, last = (plans, barriers) if len(nodes) == 1 else (plans + barriers, [])
         proven = [steps for steps in (*first, *last) if not is_unproven(steps)]
         for group in (proven, filter(is_unproven, first), filter(is_unproven, last)):
@@ -197,16 +228,20 @@ class Workarounds:
 
         return Site(graph.nodes[index], graph.opset, example, is_constant, open_axes, self.tag)
 
+    def _equal(self, old: Case, piece: Cut, model: ModelProto, tolerance: Tolerance) -> Case | None:
+        """The rewritten cut, if it equals the old one on the reference."""
+        try:
+            case = self.oracle.case(Graph(model, piece.folder), piece.feeds)
+            pairs = [(old.values[name], case.values[given]) for name, given in piece.outputs.items()]
+            pairs = pairs if tolerance is SAME else [(as_steps(before), as_steps(after)) for before, after in pairs]
+            return case if all(compare("", before, after, tolerance).agrees for before, after in pairs) else None
+        except (CannotCut, CannotCheck):
+            return None
+
     def _cures(self, fault: Fault, piece: Cut, model: ModelProto) -> bool:
         """The rewritten cut must equal the old one on the reference, and pass on the target."""
-        oracle, old, seen = self._oracle, fault.case, fault.observation
-        try:
-            case = oracle.case(Graph(model, piece.folder), piece.feeds)
-            if not all(
-                compare(n, old.values[n], case.values[given], SAME).agrees for n, given in piece.outputs.items()
-            ):
-                return False
-        except (CannotCut, CannotCheck):
+        oracle, old, seen = self.oracle, fault.case, fault.observation
+        if (case := self._equal(old, piece, model, SAME)) is None:
             return False
         tolerance = fault.experiment.tolerance if fault.experiment else oracle.blame
         doubt = Doubt.NONE if seen is None else seen.doubt
@@ -223,13 +258,11 @@ class Workarounds:
         """Whether only rounding is left in float16; for a range, also with operands that are twice as large."""
         if not seen.actual or (seen.passes is not YES and seen.error > enough):
             return False
-        doubled = {name: value * 2 if is_float(value) else value for name, value in case.feeds.items()}
-        larger = self._oracle.case(case.graph, {name: np.asarray(value) for name, value in doubled.items()})
-        again = (
-            self._oracle.observe(larger, Experiment(larger.nodes, self._oracle.blame), tensors=True)
-            if is_range
-            else seen
-        )
+        if not is_range:
+            return True
+        doubled = {name: np.asarray(value * 2 if is_float(value) else value) for name, value in case.feeds.items()}
+        larger = self.oracle.case(case.graph, doubled)
+        again = self.oracle.observe(larger, Experiment(larger.nodes, self.oracle.blame), tensors=True)
         fits = all(
             largest(value) < LARGEST for value in (*doubled.values(), *again.expected.values()) if is_float(value)
         )

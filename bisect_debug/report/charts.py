@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..records import Layer, Probe
+from ..records import Layer, Probe, Repair
 from .pictures import Box, Grid, TensorView
 
 BOX_WIDTH, BOX_HEIGHT, GAP_X, GAP_Y = 168, 40, 14, 20
 PLOT_WIDTH, PLOT_HEIGHT, LOWEST, HIGHEST = 1000, 180, -8, 1  # the last two are powers of ten
-SHADES, MAX_POINTS = 8, 400
+SHADES, MAX_POINTS, LEAST_LOSS = 8, 400, 1e-5
 Drawing = dict[str, Any]
 
 
@@ -83,6 +83,32 @@ def depth(layers: Sequence[Layer], probes: Sequence[Probe], faults: Sequence[int
         ],
         "size": (PLOT_WIDTH, PLOT_HEIGHT),
         "last": last,
+    }
+
+
+def sizes(repair: Repair) -> Drawing:
+    """Both axes are logarithmic: the file's size, and what it lacks of a perfect metric."""
+
+    def loss(value: float) -> float:
+        return min(max(value if repair.metric == "error" else max(repair.bound, 1) - value, LEAST_LOSS), 10)
+
+    def scale(values: Sequence[float], length: float) -> Callable[[float], float]:
+        low, high = math.log(min(values) / 1.1), math.log(max(values) * 1.1)
+        return lambda value: round(length * (math.log(value) - low) / (high - low), 1)
+
+    items = repair.candidates
+    x = scale([item.size for item in items], PLOT_WIDTH)
+    y = scale([loss(repair.bound), *(loss(item.value) for item in items)], PLOT_HEIGHT)
+
+    def up(value: float) -> float:
+        return PLOT_HEIGHT - y(loss(value)) if repair.metric == "error" else y(loss(value))
+
+    ends = {min(item.size for item in items), max(item.size for item in items), *(i.size for i in items if i.chosen)}
+    return {
+        "points": [(x(item.size), up(item.value), item) for item in items],
+        "bound": up(repair.bound),
+        "ticks": [(x(size), size) for size in sorted(ends)],
+        "size": (PLOT_WIDTH, PLOT_HEIGHT),
     }
 
 

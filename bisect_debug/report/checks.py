@@ -32,6 +32,11 @@ HOLDS: dict[CheckName, str] = {
     "right_in_float32": "In float32 the same target gets these nodes right.",
     "within_rounding": "A correct float16 kernel can be this far off for these operands: {}.",
     "adds_in_dump": "Given the saved operands, the reference computes another result than the one that was saved.",
+    "right_unquantised": "Converted with float weights, the model is right.",
+    "right_for_weights": "Each of the {} layers does what the reference does with the weights that it really holds.",
+    "wrong_for_weights": "Given the weights and the operand that it holds, the reference computes another result.",
+    "weights_garbled": "Its weights in the converted file lie further from the model's than {} bits explain.",
+    "sparing_heals": "The outputs pass with float weights in {}.",
     "made_there": "The other model makes {}, and nothing in this one does.",
 }
 OTHERWISE: dict[CheckName, str] = {
@@ -44,6 +49,8 @@ OTHERWISE: dict[CheckName, str] = {
     "right_in_float32": "The fault is not one of float16 alone: {}.",
     "narrowed": "No part of its body could be blamed: {}.",
     "steady": "The target's result changes from run to run, which may be a fault that was not located.",
+    "right_for_weights": "{} layers could not be tested with the weights that they hold.",
+    "sparing_heals": "The outputs still fail with float weights in every layer, so something else is lost too.",
     "located": "{}",
     "finished": "The search {}; these nodes were still suspected.",
 }

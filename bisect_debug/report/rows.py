@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
-from ..records import Finding, NodeDetail, Report
-from .words import difference, failure, listing, share, worst
+from ..records import Contribution, Finding, NodeDetail, Repair, Report
+from .words import difference, failure, listing, measure, mebibytes, share, value, worst
 
 Rows = list[tuple[str, str]]
 MOST_ROWS = 12
 
 
 def signature(node: NodeDetail) -> str:
-    attributes = "".join(f" {name}={value}" for name, value in node.attributes.items())
+    attributes = "".join(f" {name}={text}" for name, text in node.attributes.items())
     operands, results = (", ".join(kind for _, kind in side) for side in (node.inputs, node.outputs))
     return f"{node.op_type}{attributes} ({operands}) -> {results}"
 
@@ -45,13 +46,7 @@ def facts(finding: Finding) -> Rows:
     rows += [("pattern", finding.pattern)] * bool(finding.pattern)
     if finding.runs:
         rows.append(("flaky", f"wrong in {finding.runs.wrong} of {finding.runs.total} runs"))
-    rows += [
-        (
-            "sources",
-            f"{share(item.final_error)} at the output from {' + '.join(item.op_types[:8])} ({listing(item.nodes, 1)})",
-        )
-        for item in finding.contributions
-    ]
+    rows += [("sources", _source(item)) for item in finding.contributions]
     holds = [item.holds for item in finding.checks] or [finding.proven] * len(finding.proof)
     shown = "proof" if finding.proven else "seen"
     rows += [(shown, line) for line, held in zip(finding.proof, holds, strict=True) if held]
@@ -64,6 +59,25 @@ def facts(finding: Finding) -> Rows:
     return rows + [("cure", finding.switch)] * bool(finding.switch)
 
 
+def _source(item: Contribution) -> str:
+    place = f"{' + '.join(item.op_types[:8])} ({listing(item.nodes, 1)})"
+    alone = f"; alone it gives {item.alone.metric} {value(item.alone.metric, item.alone.value)}" if item.alone else ""
+    return f"{share(item.final_error)} at the output from {place}{alone}"
+
+
+def sizes(repair: Repair) -> Rows:
+    """The files that no smaller one beats."""
+    rows, best = [], -math.inf
+    for item in sorted(repair.candidates, key=lambda item: item.size):
+        merit = -item.value if repair.metric == "error" else item.value
+        if merit > best or item.chosen:
+            mark = "written" if item.chosen else "passes" if item.passes else "fails"
+            result = f"{repair.metric} {value(repair.metric, item.value):<9} {mark:8}"
+            rows.append(("tried", f"{mebibytes(item.size):>10}  {result} {item.label}"))
+        best = max(best, merit)
+    return rows
+
+
 def setting(report: Report) -> Rows:
     inputs = [("inputs", f"{item.name}  {item.type}  {item.origin}") for item in report.inputs]
     return [("model", report.model), ("reference", report.reference), ("target", report.target), *_few(inputs)]
@@ -73,9 +87,9 @@ def outcome(report: Report) -> Rows:
     rows = []
     for item in sorted(report.tensors, key=lambda item: item.agrees):
         rows.append(("agrees" if item.agrees else "differs", f"{item.name}  {item.expected_type}  {difference(item)}"))
-        if item.wrong and not report.findings:
+        if item.wrong and not (report.findings or item.agrees):
             rows.append(("differs", f"  worst {worst(item)}"))
-    rows = _few(rows)
+    rows = _few(rows) + _few([("metric", f"{' + '.join(item.outputs)}  {measure(item)}") for item in report.metrics])
     if report.failure:
         rows.append(("result", f"the target {failure(report.failure)}"))
         if not any(finding.failure == report.failure for finding in report.findings):
@@ -102,8 +116,10 @@ def afterwards(report: Report) -> Rows:
         rows += [("repro", note) for note in item.notes]
     if repair := report.repair:
         rows += [("changed" if repair.written else "would fix", text) for text in repair.changes]
+        rows += sizes(repair)
         rows += [("checked", text) for text in repair.checks]
         rows += [("remains", text) for text in repair.remaining]
         cost = f"; it takes {repair.run_time_ratio:.2f} times as long on the target" if repair.run_time_ratio else ""
         rows.append(("fix", f"wrote {repair.written}{cost}" if repair.written else "no repaired model was written"))
+        rows += [("again", repair.command)] * bool(repair.command)
     return rows

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
-from ..records import Finding, Report
+from ..records import ROUNDING_KINDS, Finding, Report
 from . import rows, words
 
 Line = tuple[str, str]  # the text, which is safe to print, and its style
@@ -59,7 +59,7 @@ def report_lines(report: Report) -> Iterator[Line]:
     if sentence := words.completeness(report):
         yield line(sentence)
     if first := next(
-        (item for item in report.findings if item.proven and item.kind not in ("precision", "amplified", "missing")),
+        (item for item in report.findings if item.proven and item.kind not in (*ROUNDING_KINDS, "missing")),
         None,
     ):
         # MNN's script names the node whose result is the first to be wrong.

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 
-from ..records import Difference, Failure, Finding, Report
+from ..records import ROUNDING_KINDS, Difference, Failure, Finding, Measure, Report
 
 # Scripts written for MNN's testMNNFromOnnx.py search the output for these.
 SUCCESS, ERROR, FIRST_NODE = "TEST_SUCCESS", "TESTERROR", "First Error Node is :"
@@ -23,7 +23,7 @@ KINDS = {
     "range": "Out of float16's range",
     "missing": "Missing tensor",
 }
-ROUNDING = ("precision", "amplified")
+MEASURED = {"top1": "of {} rows", "cosine": "lowest of {} vectors", "detections": "of {} on both engines"}
 STAGES = {"convert": "while converting", "load": "while loading", "run": "while running"}
 
 
@@ -57,9 +57,23 @@ def difference(item: Difference) -> str:
     size = f"max error {item.max_error:.3g}" + (
         f", {share(item.relative_error)} of its scale" if math.isfinite(item.relative_error) else ""
     )
-    if item.cosine is not None:
-        return f"cosine {item.cosine:.6f}; {size}"
-    return size if item.agrees else f"{size}; {item.wrong:,} of {item.size:,} elements wrong"
+    return size if item.agrees or item.metric else f"{size}; {item.wrong:,} of {item.size:,} elements wrong"
+
+
+def mebibytes(size: int) -> str:
+    return f"{size / 2**20:.2f} MiB" if size >= 2**17 else f"{size / 2**10:.1f} KiB"
+
+
+def value(metric: str, number: float) -> str:
+    return (
+        share(number) if metric == "error" else f"{number:.2%}" if metric in ("top1", "detections") else f"{number:.6g}"
+    )
+
+
+def measure(item: Measure) -> str:
+    bound = "" if item.least is None else f", {'meets' if item.passes else 'below'} {item.least:g}"
+    over = MEASURED.get(item.metric, "mean of {} samples").format(f"{item.count:,}")
+    return f"{item.metric} {value(item.metric, item.value)} ({over}){bound}"
 
 
 def worst(item: Difference) -> str:
@@ -110,7 +124,7 @@ def headline(report: Report) -> str:
     if report.verdict == "match":
         return f"{target} agrees with {reference} on {count(len(report.tensors), 'tensor')}."
     groups = grouped(report.findings)
-    first = min((group[0] for group in groups), key=lambda item: item.kind in ROUNDING, default=None)
+    first = min((group[0] for group in groups), key=lambda item: item.kind in ROUNDING_KINDS, default=None)
     if first and first.kind == "missing" and first.difference:
         return f"The model no longer makes {first.difference.name!r}, which the other model does."
     if first is None or not first.nodes or not first.proven:
@@ -148,7 +162,7 @@ def completeness(report: Report) -> str:
         left = count(sum(len(item.nodes) for item in report.unchecked), "node")
         return f"This may not be everything: {left} could not be checked." if report.unchecked else ""
     if report.complete:
-        if any(item.kind in ROUNDING for item in report.findings):
+        if any(item.kind in ROUNDING_KINDS for item in report.findings):
             return "Every other node is right for the operands it got."
         what = "This explains" if len(report.findings) == 1 else "These explain"
         return f"{what} everything: with the reference's values in their place, the outputs agree."

@@ -5,27 +5,25 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 
 from ..arrays import type_text
-from ..diagnose.calls import closer_look, diagnose_calls
-from ..diagnose.fault import Fault
-from ..diagnose.remainder import Remainder
+from ..diagnose.calls import closer_look
 from ..errors import CannotCheck
 from ..experiment.observation import NO
 from ..experiment.oracle import Oracle
 from ..experiment.start import Started
-from ..explain import cures, describe, opinion
+from ..explain import describe
 from ..graph.cut import CannotCut
 from ..inputs.samples import described
 from ..options import Options
-from ..records import InputUsed, Opinion, Report
+from ..records import InputUsed, Report
 from ..report import words
 from ..verdict.against import Broken, Missing
 from ..verdict.comparison import Comparison
 from ..verdict.model import Model
+from .search import Searched, diagnosed
 from .write import write_files
 
 
@@ -37,18 +35,18 @@ def run(path: Path, options: Options, search: bool, started: Started, progress: 
         comparison = model.compare()
     except Broken as broken:
         report = _with_missing(_blank(oracle, path, options), [broken.missing], search)
-        return write_files(replace(report, complete=None), oracle, options, None, [])
+        return write_files(replace(report, complete=None), oracle, options, None, None)
     except CannotCut as error:
         raise CannotCheck(f"The engines cannot be compared: {error}.") from None
-    report, faults = _verdict(_blank(oracle, path, options), comparison), list[Fault]()
+    report, searched = _verdict(_blank(oracle, path, options), comparison), Searched(model, comparison)
     if report.verdict == "match":
         report = _with_caveats(report, model, comparison, search)
     oracle.deadline = time.monotonic() + (options.max_time or math.inf)
     if report.verdict == "diverged" and search:
-        report, faults = _diagnosed(report, model, comparison)
+        report, searched = diagnosed(report, model, comparison)
     report = _with_missing(report, model.missing, search)
     report = replace(report, notes=(*oracle.engine_notes, *report.notes))
-    return write_files(report, oracle, options, (model, comparison), faults)
+    return write_files(report, oracle, options, (model, comparison), searched)
 
 
 def _blank(oracle: Oracle, path: Path, options: Options) -> Report:
@@ -65,6 +63,7 @@ def _verdict(report: Report, comparison: Comparison) -> Report:
         tensors=seen.differences,
         failure=seen.failure,
         runs=comparison.runs,
+        metrics=comparison.measures,
         notes=comparison.notes,
         covered=tuple(described(item.values) for item in comparison.samples),
     )
@@ -85,41 +84,6 @@ def _with_caveats(report: Report, model: Model, comparison: Comparison, search: 
         )
     unrun = tuple(item.label for item in missed if item.is_traced)
     return replace(report, unrun_branches=unrun, notes=(*report.notes, *notes))
-
-
-def _diagnosed(report: Report, model: Model, comparison: Comparison) -> tuple[Report, list[Fault]]:
-    oracle, options = model.oracle, model.options
-    oracle.reference.evaluator.main.start()
-    opinions: dict[object, Future[Opinion | None]] = {}
-
-    def found(fault: Fault) -> None:
-        opinions[fault.observation] = oracle.workspace.submit(opinion.second_opinion, oracle, fault)
-
-    rest = Remainder.whole(comparison.case, comparison.experiment, comparison.whole)
-    diagnosis = diagnose_calls(rest, comparison.others, oracle, options.all_faults or bool(options.fix), found)
-    oracle.deadline, deadline = math.inf, oracle.deadline  # what was found is described, however late
-    findings, tried = [], set[str]()
-    for fault in diagnosis.faults:
-        asked = None if oracle.stopped else opinions.get(fault.observation)
-        finding = describe.finding(fault, asked.result() if asked else None, details=not oracle.stopped)
-        if finding.cause not in tried and not oracle.stopped:
-            tried.add(finding.cause)
-            finding = replace(
-                finding, switch=cures.switch(oracle, fault, comparison, model.path, thorough=bool(options.fix))
-            )
-        findings.append(finding)
-    spared, advice = cures.kept_in_float32(oracle, diagnosis.faults, comparison) if not oracle.stopped else ((), ())
-    oracle.deadline = deadline
-    report = replace(
-        report,
-        findings=tuple(findings),
-        complete=diagnosis.complete,
-        unchecked=tuple(diagnosis.unchecked),
-        notes=(*report.notes, *diagnosis.notes, *advice),
-        keep_float32=spared,
-        probes=tuple(oracle.probes),
-    )
-    return report, diagnosis.faults
 
 
 def _with_missing(report: Report, missing: list[Missing], search: bool) -> Report:

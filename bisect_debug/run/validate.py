@@ -7,6 +7,7 @@ from pathlib import Path
 
 from .. import files
 from ..errors import CannotCheck
+from ..metrics import spec
 from ..options import Options
 
 
@@ -24,6 +25,7 @@ def validate(model: Path | None, options: Options, search: bool) -> None:
     if not search and (options.fix or options.repro or options.all_faults):
         raise CannotCheck("--all, --repro and --fix need the search. Add DEBUG after the model.")
     options.validate()
+    spec.parse(options.metric)
 
 
 def _read(model: Path | None, options: Options) -> list[Path]:

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from .. import files
-from ..diagnose.fault import Fault
+from ..experiment.observation import YES
 from ..experiment.oracle import Oracle, OutOfTime
 from ..inputs.formats import write_npz
 from ..options import Options
-from ..records import Repair, Report
+from ..records import Report
 from ..verdict.comparison import Comparison
 from ..verdict.model import Model
+from .search import Searched
 
 
 def write_files(
-    report: Report, oracle: Oracle, options: Options, compared: tuple[Model, Comparison] | None, faults: Sequence[Fault]
+    report: Report,
+    oracle: Oracle,
+    options: Options,
+    compared: tuple[Model, Comparison] | None,
+    searched: Searched | None,
 ) -> Report:
+    faults = searched.faults if searched else []
     try:
         for step in (_saved, _measured, _reproduced, _repaired):
-            if compared and not oracle.stopped:
-                report = step(report, *compared, faults)
+            if compared and searched and not oracle.stopped:
+                report = step(report, *compared, searched)
     except (KeyboardInterrupt, OutOfTime):
         oracle.stopped = True
     if oracle.stopped and (options.repro or len(options.output_files) > bool(options.json)):
@@ -35,10 +40,10 @@ def write_files(
     return report
 
 
-def _saved(report: Report, model: Model, comparison: Comparison, faults: Sequence[Fault]) -> Report:
+def _saved(report: Report, model: Model, comparison: Comparison, searched: Searched) -> Report:
     tensors = {
         f"{name}.{side}": value
-        for seen in (comparison.asked, *(fault.observation for fault in faults))
+        for seen in (comparison.asked, *(fault.observation for fault in searched.faults))
         if seen is not None
         for side, values in (("reference", seen.expected), ("target", seen.actual))
         for name, value in values.items()
@@ -53,7 +58,7 @@ def _saved(report: Report, model: Model, comparison: Comparison, faults: Sequenc
     return report
 
 
-def _measured(report: Report, model: Model, comparison: Comparison, _: Sequence[Fault]) -> Report:
+def _measured(report: Report, model: Model, comparison: Comparison, _: Searched) -> Report:
     if not model.options.wants_layers:
         return report
     from ..evidence.layers import layer_table
@@ -65,23 +70,21 @@ def _measured(report: Report, model: Model, comparison: Comparison, _: Sequence[
     return replace(report, layers=tuple(layers), notes=(*report.notes, *notes))
 
 
-def _reproduced(report: Report, model: Model, _: Comparison, faults: Sequence[Fault]) -> Report:
-    options = model.options
+def _reproduced(report: Report, model: Model, _: Comparison, searched: Searched) -> Report:
+    options, faults = model.options, searched.faults
     if not (options.repro and faults):
         return report
     from ..evidence.reproducer import write_reproducers
 
-    written = write_reproducers(model.oracle, faults, report.findings, Path(options.repro), options.anonymize)
+    written = write_reproducers(searched.model.oracle, faults, report.findings, Path(options.repro), options.anonymize)
     return replace(report, reproducers=tuple(written))
 
 
-def _repaired(report: Report, model: Model, comparison: Comparison, faults: Sequence[Fault]) -> Report:
+def _repaired(report: Report, model: Model, comparison: Comparison, searched: Searched) -> Report:
     if not model.options.fix:
         return report
-    if not faults:
-        return replace(
-            report, repair=Repair(None, checks=("The model is right as it is: there is nothing to repair.",))
-        )
-    from ..repair.fix import repair
+    from ..repair.deliver import deliver
 
-    return replace(report, repair=repair(model, comparison, faults, Path(model.options.fix)))
+    is_right = searched.comparison.whole.passes is YES
+    mending = searched.model, searched.comparison, [] if is_right else searched.faults
+    return replace(report, repair=deliver(model, comparison, *mending))

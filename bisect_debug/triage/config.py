@@ -30,13 +30,15 @@ def _list_of(*kinds: type, length: int | None = None) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, list) and all(map(_is(*kinds), value)) and length in (None, len(value))
 
 
-PATHS = ("inputs", "against", "custom_op_libraries")
+PATHS = ("inputs", "against", "tokenizer", "custom_op_libraries")
 SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    **dict.fromkeys(("reference", "target", "convert_args", "fill", "against", "metric"), (_is(str), "a string")),
+    **dict.fromkeys(("reference", "target", "convert_args", "fill", "against", "tokenizer"), (_is(str), "a string")),
     **dict.fromkeys(("rtol", "atol", "timeout", "max_time"), (_is(int, float), "a number")),
-    **dict.fromkeys(("seed", "trials", "memory_mb"), (_is(int), "a whole number")),
-    **dict.fromkeys(("skip", "all_faults"), (_is(bool), "true or false")),
+    **dict.fromkeys(("seed", "trials", "memory_mb", "sample_rate"), (_is(int), "a whole number")),
+    **dict.fromkeys(("skip", "all_faults", "bgr"), (_is(bool), "true or false")),
     "inputs": (lambda value: _is(str)(value) or _list_of(str)(value), "a path or a list of paths"),
+    "metric": (lambda value: _is(str)(value) or _list_of(str)(value), "a string or a list of them"),
+    **dict.fromkeys(("mean", "std"), (lambda v: _is(int, float)(v) or _list_of(int, float)(v), "one or more numbers")),
     "custom_op_libraries": (_list_of(str), "a list of paths"),
     "shapes": (_table_of(_list_of(int)), "like { x = [1, 3, 224, 224] }"),
     "dims": (_table_of(_is(int)), "like { batch = 1 }"),

@@ -68,9 +68,9 @@ def _fingerprint(job: Job) -> str:
         job.path,
         *(file for file in folder.iterdir() if file.name.startswith(job.path.stem) or file.suffix in (".bin", ".data")),
     ]
-    for source in (*options.sources, *filter(None, [options.against])):
+    for source in (*options.sources, *filter(None, [options.against, options.tokenizer])):
         if isinstance(source, (str, os.PathLike)):
-            files += [Path(source), *Path(source).rglob("*.pb")]
+            files += [Path(source), *Path(source).rglob("*")]
     stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(files) if file.is_file()]
     return hashlib.sha256(ascii((job.path, options, stamps)).encode()).hexdigest()
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from .. import files
 from ..errors import CannotCheck
+from ..metrics import spec
 from ..options import Options, PathLike
 from ..records import Cause, Finding, Report, Triage, TriagedModel, Verdict
 from ..report import words
@@ -37,6 +38,7 @@ def triage_models(
     """Raises `CannotCheck` for a bad call. `outputs` are files that the caller means to write, checked up front."""
     options = options or Options()
     options.validate()
+    spec.parse(options.metric)
     if options.output_files or options.repro or options.names or options.sources:
         raise CannotCheck("Inputs, tensor names and output files belong to one model. Give inputs in the config file.")
     if jobs is not None and jobs < 1:
@@ -81,6 +83,8 @@ def triage_models(
         )
         for job in work
     ]
+    for model in models:
+        notes += [f"{model.name}: the {text}." for text in known.grown(before.get(names[model.name]), model.report)]
     if absent := sorted(before.keys() - set(names.values())):
         notes.append(f"In the baseline, and not in this run: {words.listing(absent)}.")
     if baseline and update_baseline:

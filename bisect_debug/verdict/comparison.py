@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from ..experiment.case import Case
 from ..experiment.experiment import Experiment
 from ..experiment.observation import Observation
+from ..inputs.cover import Answered
 from ..inputs.samples import Sample
-from ..records import Runs
+from ..records import Measure, Runs
 
 
 @dataclass(frozen=True)
@@ -23,4 +24,11 @@ class Comparison:
     runs: Runs | None = None
     notes: tuple[str, ...] = ()
     others: tuple[Case, ...] = ()  # each further call that was not seen to pass
-    samples: tuple[Sample, ...] = ()  # all that were fed, in order
+    calls: tuple[Answered, ...] = ()  # all that were fed, in order
+    measures: tuple[Measure, ...] = ()  # over all of them
+    every: Case | None = None  # with all of them
+    worst: int = 0  # the number of `sample` among them
+
+    @property
+    def samples(self) -> tuple[Sample, ...]:
+        return tuple(sample for sample, _ in self.calls)

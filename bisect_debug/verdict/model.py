@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,31 +10,41 @@ from pathlib import Path
 import numpy as np
 
 from ..arrays import Value, Values, is_float
+from ..engines.protocol import STEP_ROUNDING
 from ..errors import CannotCheck
 from ..experiment.case import Case
 from ..experiment.experiment import Experiment, Form, Isolation, Repeat
 from ..experiment.observation import NO, YES
 from ..experiment.oracle import Oracle
-from ..graph import external, randomness, walk
+from ..graph import external, quantised, randomness, walk
 from ..graph.dynamic import needs_values
 from ..graph.index import Graph, NotMade
 from ..graph.load import load, require_own_data
 from ..inputs.choose import Chooser, Rejected, weak_outputs
 from ..inputs.cover import Answered, covering
+from ..inputs.media import STRIDE, Media
 from ..inputs.samples import Sample, described, read_samples
+from ..inputs.store import Store
+from ..metrics import spec, task
 from ..options import Options
 from ..records import Runs
+from ..tolerance import Tolerance
 from . import against, named
 from .branches import Branches
 from .calls import CloserLook, observe_in_order, require_control
 from .comparison import Comparison
 from .reference import ReferenceModel
 
+SAMPLES_SHARE = 16  # of the memory budget; further samples wait on disk
+
 
 class Model:
     def __init__(self, oracle: Oracle, path: Path, options: Options, closer_look: CloserLook) -> None:
         self.oracle, self.path, self.options, self.closer_look = oracle, path, options, closer_look
-        written = [*(file for file, _ in options.output_files), *([Path(f"{options.fix}.data")] if options.fix else [])]
+        written = [
+            *(file for file, _ in options.output_files),
+            *([Path(f"{options.fix_files[2]}.data")] if options.fix else []),
+        ]
         other_path = Path(options.against) if options.against else None
         self.other = other = load(other_path, written) if other_path else None
         try:
@@ -44,9 +55,11 @@ class Model:
             raise
         data_bytes = sum(span.length for _, span in external.spans(graph.model))
         if options.fix and data_bytes:
-            require_own_data(Path(options.fix))
+            require_own_data(options.fix_files[2])
         oracle.limits.nodes = sum(1 for _ in walk.all_nodes(graph.nodes))
         oracle.limits.model_bytes = path.stat().st_size + data_bytes
+        if not other and quantised.has_fixed_steps(graph):
+            oracle.model_rounding = STEP_ROUNDING
         self.missing = against.require_same_interface(graph, other, options) if other else []
         if other:
             oracle.model_rounding = abs(against.rounding(graph) - against.rounding(other))
@@ -55,7 +68,10 @@ class Model:
             named.require_known(other, options.names, str(other_path))
         named.require_known(graph, options.names, path.name)
         self.chooser = Chooser(graph, options)
-        self.samples = read_samples(options.sources, self.chooser.slots)
+        self.metrics = spec.parse(options.metric)
+        self.store = Store(oracle.workspace.folder(), oracle.reference.budget // SAMPLES_SHARE)
+        self._media = Media(self.chooser.slots, options, path)
+        self.samples = read_samples(options.sources, self._media, self.store.kept)
         if (
             len(self.samples) > 1 or self.samples[0].values.keys() < graph.inputs.keys()
         ) and not oracle.target.traits.can_cut:
@@ -76,40 +92,67 @@ class Model:
     def is_given_inputs(self) -> bool:
         return bool(self.samples[0].values)
 
+    def on(self, oracle: Oracle) -> Model:
+        """The same model and samples, for another target."""
+        other = copy.copy(self)
+        other.oracle = oracle
+        return other
+
     def compare(self) -> Comparison:
         """On the user's samples, or on a generated set, once for each trial."""
         comparisons, wrong, total = list[Comparison](), 0, 0
         for trial in range(self.options.trials):
             if trial:
                 self.oracle.start_afresh(self.path)
-            samples = [self.completed(given, trial) for given in self.samples] if self.is_given_inputs else []
+            samples = self._given(trial) if self.is_given_inputs else []
             comparison = self.compare_on(samples or self.generated(trial))
             self.oracle.read_ahead = False
             if not comparisons or (comparison.asked.passes is NO and len(comparisons) == 1):
                 comparisons.append(comparison)
-            wrong += comparison.runs.wrong if len(samples) > 1 and comparison.runs else comparison.asked.passes is NO
-            total += len(samples) or 1
+            each = comparison.runs if len(samples) > 1 and not self.metrics else None
+            wrong += each.wrong if each else comparison.asked.passes is NO
+            total += 1 if self.metrics else len(samples) or 1  # a metric judges all samples as one
         shown = next((item for item in comparisons if item.asked.passes is NO), comparisons[0])
         return replace(shown, runs=Runs(wrong, total)) if total > 1 else shown
 
     def generated(self, trial: int) -> list[Answered]:
         """Calls that cover what an application will send, with the first again at the end."""
+        self.oracle.progress("running the reference")
         first = self.completed(Sample(), trial)
         return covering(self.chooser, first, trial, self.reference.run, self.branches)
 
+    def _given(self, trial: int) -> list[Answered]:
+        """Images keep their own size unless the reference refuses it."""
+        try:
+            return self.answered(self.samples, trial)
+        except CannotCheck:
+            if not self._media.is_uneven or self._media.stride == STRIDE:
+                raise
+        self._media.stride = STRIDE
+        self.samples = read_samples(self.options.sources, self._media, self.store.kept)
+        return self.answered(self.samples, trial)
+
+    def answered(self, samples: Sequence[Sample], trial: int = 0) -> list[Answered]:
+        calls = []
+        for number, given in enumerate(samples, 1):
+            self.oracle.progress(f"running the reference: sample {number} of {len(samples)}")
+            sample, results = self.completed(given, trial)
+            calls.append((sample, self.store.kept(results)))
+        return calls
+
     def completed(self, given: Sample, trial: int) -> Answered:
-        self.oracle.progress("running the reference")
         try:
             return self.chooser.complete(given, trial, self.reference.run)
         except Rejected as rejection:
             raise self.reference.refusal(given.values, rejection) from None
 
-    def compare_on(self, samples: Sequence[Answered]) -> Comparison:
+    def compare_on(self, samples: Sequence[Answered], tolerance: Tolerance | None = None) -> Comparison:
         oracle, notes = self.oracle, list[str]()
         case = self._untouched(samples)
         if oracle.read_ahead and not self.random:
             oracle.workspace.submit(case.calls[0].prefetch)
         oracle.progress(f"converting and running on {oracle.target.traits.description}")
+        self._settle_tolerance(case)
         if self.random:  # the untouched model has to run, but only the frozen one has values that can be compared
             oracle.read_ahead, first = False, replace(case, calls=case.calls[:1])
             if not oracle.observe(first, self._question(first)).failure:
@@ -125,13 +168,14 @@ class Model:
             each = [self.compare_on([sample]) for sample in samples]
             wrong = [item for item in each if item.asked.passes is NO]
             runs = Runs(len(wrong), len(each)) if self.is_given_inputs else None
-            return replace((wrong or each)[0], runs=runs, samples=tuple(sample for sample, _ in samples))
-        experiment = self._question(case)
+            measures = task.pooled(measure for item in each for measure in item.measures)
+            return replace((wrong or each)[0], runs=runs, calls=tuple(samples), measures=measures)
+        experiment = replace(self._question(case), tolerance=tolerance or oracle.tolerance)
         fed = observe_in_order(oracle, case, experiment, self.closer_look)
         whole, every, sample = fed.seen, fed.every, samples[fed.every.call][0]
         distinct = {id(samples[n][0]): n for n in reversed(range(len(case.calls))) if samples[n][0] is not sample}
         others = [replace(case, calls=(case.calls[n],)) for n in sorted(set(distinct.values()) - every.passed_calls)]
-        case = fed.case
+        case, all_calls = fed.case, case
         asked = (
             named.observe(oracle, case, experiment, whole, self.options.names, notes) if self.options.names else whole
         )
@@ -154,14 +198,26 @@ class Model:
             )
         if asked.passes is YES:
             _require_numbers(asked.expected, [results for _, results in samples] if not self.options.names else [])
+        measures = asked.measures if self.options.names else every.measures
+        for idle in (item for item in measures if item.least is not None and not item.count and asked.passes is YES):
+            raise CannotCheck(
+                f"On these inputs {idle.metric} finds nothing to compare in {' + '.join(idle.outputs)}, so it says "
+                "nothing. Give real inputs with --inputs."
+            )
         if asked.passes is YES and (weak := weak_outputs(asked.expected)):
             notes.append(
                 f"On these inputs {', '.join(map(repr, weak[:3]))} is constant, empty or saturated, so a match there "
                 "means little. Give real inputs with --inputs."
             )
-        runs = Runs(every.wrong_calls, len(samples)) if len(samples) > 1 and self.is_given_inputs else asked.runs
-        all_notes, all_samples = (*sample.notes, *notes), tuple(item for item, _ in samples)
-        return Comparison(case, experiment, whole, asked, sample, runs, all_notes, tuple(others), all_samples)
+        is_counted = len(samples) > 1 and self.is_given_inputs and not self.metrics
+        runs = Runs(every.wrong_calls, len(samples)) if is_counted else asked.runs
+        comparison = Comparison(case, experiment, whole, asked, sample, runs, (*sample.notes, *notes), tuple(others))
+        return replace(comparison, calls=tuple(samples), measures=measures, every=all_calls, worst=every.call)
+
+    def question_on(self, samples: Sequence[Answered]) -> tuple[Case, Experiment]:
+        """The untouched model, judged on every call."""
+        case = self._untouched(samples)
+        return case, replace(self._question(case), every_call=True)
 
     def stricter_ways(self, passed: Comparison) -> list[str]:
         """Notes on other ways of running the target that fail, tried only if a shape or a branch needs a value."""
@@ -191,6 +247,13 @@ class Model:
         stand = all(node in (self.other or self.graph).nodes for node in self.random)  # none is in a body
         known = [results if stand else {} for _, results in calls]
         return self._case(graph, other, outputs, list(zip(feeds, known, strict=True)))
+
+    def _settle_tolerance(self, case: Case) -> None:
+        """Which metric suits which output shows only in the reference's values."""
+        oracle = self.oracle
+        if (self.metrics or oracle.is_lossy) and not isinstance(oracle.tolerance, task.Task):
+            example = {name: case.calls[0].output(name) for name in self.options.names or self.outputs}
+            oracle.tolerance = task.for_task(oracle.tolerance, self.metrics, example, is_lossy=oracle.is_lossy)
 
     def _untouched(self, samples: Sequence[Answered]) -> Case:
         calls = [(sample.values, results) for sample, results in samples]

@@ -42,6 +42,7 @@ def observe(
     return Observation(
         tuple(item for seen in each for item in seen.differences),
         failure,
+        measures=tuple(dict.fromkeys(item for seen in each for item in seen.measures)),
         expected={name: case.values[name] for name in names},
         actual={name: value for seen in each for name, value in seen.actual.items()},
     )

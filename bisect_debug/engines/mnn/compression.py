@@ -12,7 +12,8 @@ from ...errors import CannotCheck, suggest
 
 DEFAULT_BITS = 8
 # Of MNN's compression.proto: each field that is read here, by number, with its name in JSON and its own fields.
-_LAYER = {2: ("weight", {2: ("bits", None)}), 3: ("output", {}), 6: ("opName", None), 7: ("subgraphName", None)}
+_WEIGHT = {2: ("bits", None), 6: ("asymmetric", None), 7: ("blockSize", None)}
+_LAYER = {2: ("weight", _WEIGHT), 3: ("output", {}), 6: ("opName", None), 7: ("subgraphName", None)}
 _PIPELINE = {1: ("version", None), 2: ("algo", {2: ("quantParams", {4: ("layer", _LAYER)}), 3: ("pruneParams", {})})}
 _REPEATED = ("algo", "layer", "weight", "output")
 
@@ -21,6 +22,7 @@ _REPEATED = ("algo", "layer", "weight", "output")
 class Plan:
     path: Path
     bits: dict[tuple[str, str], int]  # by subgraph and op; 0 for floats
+    entries: dict[tuple[str, str], dict[str, Any]]  # all that it says of their weights
     activations: bool  # it holds their scales too, as from calibration
 
     def require_applied(self, layers: Collection[tuple[str, str]]) -> None:
@@ -48,14 +50,14 @@ def read_plan(path: Path) -> Plan:
             raise ValueError("it lists no layer")
         if any("opName" not in layer and "output" not in layer for layer in layers):
             raise ValueError('a layer has no "opName"')
-        bits = {
-            (layer.get("subgraphName", ""), layer["opName"]): int(layer["weight"][0].get("bits", DEFAULT_BITS))
-            for layer in layers
-            if "opName" in layer and layer.get("weight")
+        named = [layer for layer in layers if "opName" in layer and layer.get("weight")]
+        entries = {
+            (layer.get("subgraphName", ""), layer["opName"]): {"name": "", **layer["weight"][0]} for layer in named
         }
+        bits = {key: int(weight.get("bits", DEFAULT_BITS)) for key, weight in entries.items()}
     except (OSError, ValueError, TypeError, AttributeError, LookupError) as error:
         raise unreadable(path, str(error)) from None
-    return Plan(path, bits, any("output" in layer for layer in layers))
+    return Plan(path, bits, entries, any("output" in layer for layer in layers))
 
 
 def unreadable(path: Path, reason: str) -> CannotCheck:
@@ -81,6 +83,7 @@ def _message(data: bytes, schema: dict[int, Any]) -> dict[str, Any]:
         if number in schema:
             name, fields = schema[number]
             value = _message(raw, fields) if fields is not None else raw.decode() if form else size
+            value = bool(value) if name == "asymmetric" else value
             message[name] = [*message.get(name, ()), value] if name in _REPEATED else value
     return message
 

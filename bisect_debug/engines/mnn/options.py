@@ -18,6 +18,7 @@ ANDROID = f"{__package__}.android:AndroidMnn"
 SET_BY_US = ("-f", "--framework", "--modelFile", "--MNNModel", "--testdir", "--JsonFile")
 BY_PRESENCE = ("--fp16", "--hqq", "--saveExternalData", "--saveStaticModel", "--transformerFuse")
 PLAN = "--compressionParamsFile"
+LOSSY = ("--fp16", "--hqq", "--weightQuant", PLAN)  # as prefixes
 
 
 def resolved(spec: EngineSpec, convert_args: str) -> EngineSpec:
@@ -26,7 +27,7 @@ def resolved(spec: EngineSpec, convert_args: str) -> EngineSpec:
         if not spec.converted.endswith(".mnn"):
             raise CannotCheck(f"model={spec.converted} must name a .mnn file.")
     spec = spec.with_option("args", _checked(f"{spec.option('args')} {convert_args}"))
-    given = dict(spec.options)
+    spec, given = replace(spec, packing=f"{__package__}.packing:MnnPacking"), dict(spec.options)
     places = [key for key in ("emulate", "adb") if key in given]
     if places and (places[1:] or spec.ssh or (spec.python and "emulate" in given) or "converter" in given):
         raise CannotCheck(f"mnn:{places[0]}= says where MNN runs, and so does another of its options. Give only one.")
@@ -54,6 +55,15 @@ def value_of(words: Sequence[str], flag: str) -> str | None:
         if name == flag:
             return value if equals or following.startswith("--") else following
     return None
+
+
+def split(words: Sequence[str], prefixes: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """The flags that begin so, with their values; and the others."""
+    chosen, others, taking = list[str](), list[str](), False
+    for word in words:
+        taking = word.startswith(prefixes) if word.startswith("--") else taking
+        (chosen if taking else others).append(word)
+    return chosen, others
 
 
 def weight_bits(words: Sequence[str]) -> int:

@@ -49,6 +49,7 @@ class Mnn(Engine):
         "api": "module",
         "memory": "normal",
         "winograd": "on",
+        "plan": "",  # a compression file's text, or "none". With either, a .mnn file is converted again.
     }
     run_options = ("api", "memory", "precision", "threads", "winograd")
     patchable = forkable = True
@@ -86,11 +87,16 @@ class Mnn(Engine):
         return f"MNN {self.mnn.version()}"
 
     def convert(self, model: Path, folder: Path) -> Path:
-        if model.suffix == ".mnn":
+        plan, is_converted = self.options["plan"], model.suffix == ".mnn"
+        if is_converted and not plan:
             require_weights(model)
             return model
-        program = folder / "model.mnn"
-        self.call_converter(["-f", "ONNX", "--modelFile", str(model), "--MNNModel", str(program), *self.arguments])
+        program, arguments = folder / "model.mnn", self.arguments
+        if plan.startswith("{"):
+            (folder / "plan.json").write_text(plan)
+            arguments = [*arguments, given.PLAN, str(folder / "plan.json")]
+        kind = "MNN" if is_converted else "ONNX"
+        self.call_converter(["-f", kind, "--modelFile", str(model), "--MNNModel", str(program), *arguments])
         printed = self.printed()
         if unknown := re.search(r"Not support option: (\S+)", printed):  # it would go on without
             raise CannotCheck(f"MNN's converter has no option {unknown[1]!r}. Check --convert-args.")

@@ -3,7 +3,20 @@
 from types import ModuleType
 
 from ..site import Rewrite
-from . import barriers, defaults, folding, function_bodies, halves, indexing, lowering, quantized, rank, windows
+from . import (
+    barriers,
+    defaults,
+    folding,
+    function_bodies,
+    halves,
+    indexing,
+    lowering,
+    packed,
+    qlinear,
+    quantized,
+    rank,
+    windows,
+)
 
 
 def _of(*families: ModuleType) -> list[Rewrite]:
@@ -12,6 +25,7 @@ def _of(*families: ModuleType) -> list[Rewrite]:
 
 SPELLINGS = _of(defaults)
 BARRIERS = barriers.REWRITES
+UNQUANTISED = _of(quantized, qlinear, packed)
 LOWERINGS = _of(lowering, quantized, indexing, windows, function_bodies)
 RANK_CHANGES = _of(rank)
 FOLDINGS = _of(folding)

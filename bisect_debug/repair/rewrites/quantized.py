@@ -8,7 +8,7 @@ from onnx import TensorProto
 from ..site import Site, require, rewrite
 
 
-def _along(site: Site, name: str, axis: int, rank: int) -> str:
+def along(site: Site, name: str, axis: int, rank: int) -> str:
     """As floats; a vector is turned to lie along `axis` of a tensor of that rank."""
     example = site.example(name)
     require(example.ndim <= 1)
@@ -17,30 +17,47 @@ def _along(site: Site, name: str, axis: int, rank: int) -> str:
     return site.on_axes("Unsqueeze", values, range(1, 1 + trailing)) if trailing else values
 
 
-def _centred(site: Site, position: int, zero_position: int, axis: int) -> str:
+def centred(site: Site, position: int, zero_position: int, axis: int) -> str:
     source, zero = site.operand(position), site.operand(zero_position)
     require(site.example(source).dtype.kind in "iu")
     values = site.cast(source, np.float32)
-    return site.op("Sub", values, _along(site, zero, axis, site.example(source).ndim)) if zero else values
+    return site.op("Sub", values, along(site, zero, axis, site.example(source).ndim)) if zero else values
 
 
 @rewrite("wrote it as a subtraction and a product", "DequantizeLinear")
 def dequantize(site: Site) -> str:
     axis, scale = site.attribute("axis", 1), site.operand(1)
     require(not site.attribute("block_size", 0) and site.example(scale).dtype == np.float32)
-    product = site.op("Mul", _centred(site, 0, 2, axis), _along(site, scale, axis, site.example(site.operand(0)).ndim))
+    product = site.op("Mul", centred(site, 0, 2, axis), along(site, scale, axis, site.example(site.operand(0)).ndim))
     wanted = site.attribute("output_dtype", 0)
     return site.op("Cast", product, to=wanted) if wanted not in (0, TensorProto.FLOAT) else product
 
 
+def to_steps(site: Site, values: str, scale: str, zero: str) -> str:
+    """In the type of the node's result. `scale` and `zero` are floats."""
+    dtype = site.example(site.node.output[0]).dtype
+    require(dtype in (np.int8, np.uint8, np.int16, np.uint16))
+    steps, limits = site.op("Round", site.op("Div", values, scale)), np.iinfo(dtype)
+    steps = site.op("Add", steps, zero) if zero else steps
+    return site.cast(site.op("Clip", steps, np.float32(limits.min), np.float32(limits.max)), dtype)
+
+
+@rewrite("wrote it as a division, a rounding and a clip", "QuantizeLinear", rounds=True)
+def quantize(site: Site) -> str:
+    source, axis = site.operand(0), site.attribute("axis", 1)
+    require(not site.attribute("block_size", 0) and site.example(source).dtype == np.float32)
+    scale, zero = (name and along(site, name, axis, site.example(source).ndim) for name in map(site.operand, (1, 2)))
+    return to_steps(site, source, scale, zero)
+
+
 @rewrite("wrote it as a MatMul of floats", "MatMulInteger")
 def integer_product(site: Site) -> str:
-    return site.cast(site.op("MatMul", _centred(site, 0, 2, -2), _centred(site, 1, 3, -1)), np.int32)
+    return site.cast(site.op("MatMul", centred(site, 0, 2, -2), centred(site, 1, 3, -1)), np.int32)
 
 
 @rewrite("wrote it as a Conv of floats", "ConvInteger")
 def integer_convolution(site: Site) -> str:
-    sums = site.op("Conv", _centred(site, 0, 2, 0), _centred(site, 1, 3, 0))
+    sums = site.op("Conv", centred(site, 0, 2, 0), centred(site, 1, 3, 0))
     site.nodes[-1].attribute.extend(site.node.attribute)
     return site.cast(site.op("Floor", site.op("Add", sums, np.float32(0.5))), np.int32)  # a fast kernel is not exact
 

@@ -1,0 +1,1 @@
+"""Judging outputs by the task that they serve, over all samples."""

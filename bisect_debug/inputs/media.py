@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import json
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -22,6 +23,8 @@ SUFFIXES = (*IMAGES, *SOUNDS, ".txt")
 CHANNELS = (3, 1)
 STRIDE = 32  # a network that halves an image five times may need its sides to be multiples of this
 MOST_TOKENS = 512
+PADDING = {"direction": "Right", "pad_to_multiple_of": None, "pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"}
+TRUNCATION = {"direction": "Right", "strategy": "LongestFirst", "stride": 0}
 TOKEN_INPUTS = {"mask": "attention_mask", "type": "type_ids", "segment": "type_ids", "position": ""}
 
 Items = Iterator[tuple[str, Values]]  # each with its origin, in words
@@ -140,10 +143,8 @@ class Media:
         integers = [slot for slot in self.slots.values() if slot.dtype.kind in "biu" and len(self._sizes(slot)) == 2]
         fields = {s.name: next((f for k, f in TOKEN_INPUTS.items() if k in s.name.lower()), "ids") for s in integers}
         ids = self._slot("", "tokens", lambda slot: fields.get(slot.name) == "ids")
-        tokenizer, (batch, length) = self._tokenizer(file), self._sizes(ids)
-        padding = tokenizer.padding or {}
-        tokenizer.enable_truncation(length or MOST_TOKENS)
-        tokenizer.enable_padding(pad_id=padding.get("pad_id", 0), length=length)
+        batch, length = self._sizes(ids)
+        tokenizer = self._tokenizer(file, length)
         with reading(file, "text"):
             require_within_limit(str(file), file.stat().st_size)
             lines = [(n, line) for n, line in enumerate(file.read_text("utf-8-sig").split("\n"), 1) if line.strip()]
@@ -151,11 +152,12 @@ class Media:
             raise CannotCheck(f"{file} holds no text. Write one sample on each line.")
         for number, line in lines:
             tokens = tokenizer.encode(line)
-            rows = {name: getattr(tokens, field) if field else range(len(tokens)) for name, field in fields.items()}
+            rows = {name: getattr(tokens, field) if field else range(len(tokens.ids)) for name, field in fields.items()}
             arrays = {name: np.array([row] * (batch or 1), self.slots[name].dtype) for name, row in rows.items()}
             yield f"{file.name}, line {number}", arrays
 
-    def _tokenizer(self, text: Path) -> Any:
+    def _tokenizer(self, text: Path, length: int | None) -> Any:
+        """It pads only for a model of a fixed `length`."""
         places = [folder / "tokenizer.json" for folder in (text.parent, *self._model_folders)]
         if not (path := self.options.tokenizer or next(filter(Path.exists, places), None)):
             raise CannotCheck(
@@ -163,7 +165,13 @@ class Media:
             )
         tokenizers = _library("tokenizers", "text")
         try:
-            return tokenizers.Tokenizer.from_str(Path(path).expanduser().read_text("utf-8-sig"))
+            settings = json.loads(Path(path).expanduser().read_bytes())
+            padding = {**PADDING, **(settings.get("padding") or {}), "strategy": {"Fixed": length}}
+            settings.update(
+                padding=padding if length else None, truncation={**TRUNCATION, "max_length": length or MOST_TOKENS}
+            )
+            tokenizer = tokenizers.Tokenizer.from_str(json.dumps(settings))
+            return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer  # from version 1 on
         except Exception as error:  # the library raises nothing narrower
             raise CannotCheck(f"{path} cannot be read as a tokenizer.json ({error}).") from None
 

@@ -16,6 +16,7 @@ from . import detections, scores
 from .spec import Metric
 
 SHOWN = (Metric("top1", None), Metric("cosine", None))
+STEPS = Metric("overall cosine", 0.99)
 MOST_SHOWN = 3  # outputs
 
 Rule = tuple[Metric, tuple[str, ...]]  # and the outputs that it reads together
@@ -33,6 +34,11 @@ def for_task(plain: Tolerance, metrics: Sequence[Metric], example: Values, *, is
     for name in [name for name, value in example.items() if is_float(value)][: MOST_SHOWN * is_lossy]:
         rules += [(m, (name,)) for m in SHOWN if (m.kind, (name,)) not in given and _suits(m, (name,), example)]
     return with_rules(plain, rules) if rules else plain
+
+
+def for_steps(example: Values) -> Tolerance:
+    """For a quantised model in which no node is wrong: a value that rounds the other way moves all that follows it."""
+    return with_rules(Tolerance(), [(STEPS, (name,)) for name, value in example.items() if is_float(value)])
 
 
 def with_rules(tolerance: Tolerance, rules: Sequence[Rule]) -> Task:
@@ -77,7 +83,9 @@ def pooled(measures: Iterable[Measure]) -> tuple[Measure, ...]:
     def together(key: Measure, group: list[Measure]) -> Measure:
         count = sum(item.count for item in group)
         mean = math.fsum(item.value * item.count for item in group) / count if count else 1.0
-        return replace(key, value=min(item.value for item in group) if key.metric == "cosine" else mean, count=count)
+        return replace(
+            key, value=min(item.value for item in group) if key.metric.endswith("cosine") else mean, count=count
+        )
 
     return tuple(together(*item) for item in groups.items())
 
@@ -114,6 +122,8 @@ def _score(metric: Metric, names: tuple[str, ...], expected: Values, actual: Val
     with np.errstate(all="ignore"):
         if metric.kind == "detections":
             return detections.matched(right, other)
+        if metric is STEPS:
+            return scores.cosine(right[0].ravel(), other[0].ravel())
         measure = scores.top1 if metric.kind == "top1" else scores.cosine
         return measure(right[0], other[0]) if len(names) == 1 else None
 

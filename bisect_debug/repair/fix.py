@@ -21,9 +21,8 @@ from ..graph import external, quantised
 from ..inputs.cover import Answered
 from ..inputs.samples import Sample
 from ..metrics import task
-from ..metrics.spec import Metric
 from ..report import words
-from ..tolerance import SAME, Tolerance, compare, from_options
+from ..tolerance import SAME, compare, from_options
 from ..verdict.comparison import Comparison
 from ..verdict.model import Model
 from . import edit
@@ -32,7 +31,6 @@ from .workaround import Workarounds
 MAX_ROUNDS = 6  # one fault can hide another, and fresh inputs can show more
 FRESH_SAMPLES, MAX_FRESH_SETS = 3, 8
 MAX_SOURCES = 64
-STEPS = Metric("cosine", 0.99)  # for a quantised model in which no node is wrong, unless the user has a metric
 
 
 class GaveUp(Exception):
@@ -51,6 +49,7 @@ class Attempt:
         self.on_noise: list[Comparison] = []
         self.by_cosine: list[Comparison] = []
         self._fresh_sets: list[list[Sample]] = []
+        self._is_lessened = False
         self._asked: set[tuple[str, ...]] = set()
 
     def mended(self, faults: Sequence[Fault], *, by_switches: bool) -> Model:
@@ -95,7 +94,8 @@ class Attempt:
                     if replacements.setdefault(key, nodes) is nodes:
                         self.done.setdefault((op_type, what), []).append(label)
         # Rounding that no rewrite lessens may be within bounds once the other faults are gone.
-        if any(not is_rounding for is_rounding, _ in remaining) or not (replacements or whole_model_edits):
+        is_stuck = not (replacements or whole_model_edits or self.is_quantised)
+        if any(not is_rounding for is_rounding, _ in remaining) or is_stuck:
             raise GaveUp(*(text for _, text in remaining))
         proto = edit.replaced(model.graph.model, replacements)
         for description in sorted(whole_model_edits):
@@ -142,23 +142,36 @@ class Attempt:
     def _beyond_steps(self, model: Model, calls: list[Answered], originals: list[Answered], origin: str) -> list[Fault]:
         """None if no node is wrong, and the target is near enough to what the original gives on the reference."""
         strict = model.compare_on(calls, from_options(model.options.rtol, model.options.atol))
-        if strict.whole.passes is YES and not (self.workarounds.rounds or model.metrics):
+        is_right = strict.whole.passes is YES and not model.metrics
+        if is_right and (not self.workarounds.rounds or model.compare_on(originals).whole.passes is YES):
             return []
-        bound = task.for_task(Tolerance(), [STEPS], originals[0][1], is_lossy=False) if not model.metrics else None
+        bound = None if model.metrics else task.for_steps(originals[0][1])
         loose = model.compare_on(originals, bound) if strict.whole.actual else strict
         # One search shows that only steps are left. Further sets need one only if they are further off.
         if strict.whole.passes is NO and (loose.whole.passes is NO or not self.by_cosine):
             faults = self._diagnosed(strict, every=False)
             if not all(fault.rounding and fault.proven for fault in faults):
                 return faults
+            if not self._is_lessened and any(_approximations(self.oracle, fault) for fault in faults):
+                self._is_lessened = True  # approximations push many more values over a step
+                return faults
         if loose.whole.passes is YES:
-            self.by_cosine += [loose] * (strict.whole.passes is NO or self.workarounds.rounds)
+            self.by_cosine.append(loose)
         elif origin == "fresh" and self.original.is_given_inputs:
             self.on_noise.append(loose)
+        elif self._is_unsteady(model, loose, originals, origin):
+            self.set_aside.append(loose)
         else:
             found = [words.measure(item) for item in loose.measures if not item.passes] or ["it does not pass"]
             raise GaveUp(f"No node is wrong any more, but the model amplifies its own rounding steps: {found[0]}.")
         return []
+
+    def _is_unsteady(self, model: Model, loose: Comparison, originals: list[Answered], origin: str) -> bool:
+        """Whether the calls are near as a whole, and on the user's own the reference fails against itself."""
+        case, tolerance = loose.case, loose.experiment.tolerance
+        if origin == "given" and self.oracle.noise_floor(case, case.nodes, case.outputs, tolerance).passes is not NO:
+            return False
+        return model.compare_on(originals, task.for_steps(originals[0][1])).whole.passes is YES
 
     def _diagnosed(self, comparison: Comparison, *, every: bool) -> list[Fault]:
         rest = Remainder.whole(comparison.case, comparison.experiment, comparison.whole)
@@ -175,11 +188,13 @@ class Attempt:
         sizes = {tuple(map(type_text, item.values.values())) for item in self.agreed}
         scope = f"{len(self.agreed)} sets of inputs, {self.fresh} of them fresh, in {words.count(len(sizes), 'size')}"
         checks = [f"It equals the original on the reference, and agrees with it on the target, on {scope}."]
+        if self.workarounds.rounds:
+            checks = [f"On the target it agrees with what the original gives on the reference, on {scope}."]
         if self.by_cosine:
             measures = task.pooled(m for item in self.by_cosine for m in item.measures if m.least is not None)
             checks = [
                 f"No node is wrong on the target, and it was checked on {scope}. Some values round to the other side "
-                "of a step, as on any two engines, so it was held to the original's outputs by "
+                "of a step on any two engines, so it was held to the original's outputs by "
                 f"{'; '.join(map(words.measure, measures))}."
             ]
         if self.set_aside:
@@ -241,12 +256,21 @@ def _rewritable(oracle: Oracle, fault: Fault) -> list[Fault]:
     """Where no node is wrong, it is the approximations that can be done away with."""
     if not fault.rounding:
         return [fault] if fault.nodes else []
-    largest = sorted(fault.sources, key=fault.sources.__getitem__, reverse=True)[:MAX_SOURCES]
+    largest = _approximations(oracle, fault)
     if oracle.half:  # the amplifier too, which may have a stable form
         return [Fault(fault.case, nodes, fault.symptom, rounding="precision") for nodes in (fault.nodes, *largest)]
     prober = Prober(oracle, fault.case, fault.case.nodes, oracle.blame)
     parts = (narrowed_source(prober, unit, fault.sources[unit]) for unit in largest)
     return [Fault(fault.case, nodes, fault.symptom, rounding="precision") for nodes in parts]
+
+
+def _approximations(oracle: Oracle, fault: Fault) -> list[frozenset[int]]:
+    """The largest first. In a quantised model, plain arithmetic adds error only by a value that crosses a step."""
+    graph, plain = fault.case.graph, (*oracle.target.traits.exact_ops, "Round")
+    units = sorted(fault.sources, key=fault.sources.__getitem__, reverse=True)
+    if not oracle.half and (oracle.model_rounding or "Round" in graph.op_types):
+        units = [unit for unit in units if any(graph.nodes[node].op_type not in plain for node in unit)]
+    return units[:MAX_SOURCES]
 
 
 def _decides_nothing(faults: Sequence[Fault], comparison: Comparison, given: bool) -> bool:

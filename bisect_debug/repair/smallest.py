@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,15 +17,16 @@ from ..graph import external, quantised
 from ..inputs.cover import Answered
 from ..inputs.samples import Sample
 from ..metrics import task
-from ..records import Candidate, Repair
+from ..records import Candidate, Measure, Repair
 from ..report import words
 from ..tolerance import Tolerance
 from ..verdict.comparison import Comparison
 from ..verdict.model import Model
 from . import formats, tables
-from .fix import STEPS, Attempt, GaveUp
+from .fix import Attempt, GaveUp
 
-MARGIN = 0.5  # of the loss that is allowed: the rest is left for inputs that nobody has seen
+# The lowest of a few vectors says little of the lowest of all, so a file may take only part of what is allowed.
+MOST_TAKEN, ENOUGH_VECTORS = 0.5, 1000
 NEARBY = 4  # plans below the best, which the flags that did worse on the whole model are tried on
 HELD_BACK = 3  # every third sample
 MOST_SEARCHED, MOST_CHECKED = 64, 6  # samples in the search; files that get the whole check
@@ -73,7 +75,7 @@ def smallest(
     calls, searched, held = _divided(original, first)
     tolerance = oracle.tolerance
     if attempt.is_quantised and not original.metrics:
-        tolerance = task.for_task(Tolerance(), [STEPS], calls[0][1], is_lossy=False)
+        tolerance = task.for_steps(calls[0][1])
     weights = Weights(oracle, packing, oracle.build(*mended.question_on(calls)))
     search = _Search(tolerance, searched)
     is_lossy = bool(given.given.flags) or bool(quantised.nodes_of(original.graph))
@@ -156,9 +158,10 @@ class _Search:
         return ways
 
     def has_margin(self, way: _Way) -> bool:
-        """Floats may take some of the allowance themselves."""
-        floats = self.ways[0].seen.score
-        return way.seen.passes is YES and way.seen.score <= floats + MARGIN * (1 - floats)
+        """Whether it passes with room for inputs that nobody has seen. Floats may take some of the allowance too."""
+        floats, bound = self.ways[0].seen.score, [item for item in way.seen.measures if item.least is not None]
+        part = min(map(_part_to_take, bound), default=MOST_TAKEN)
+        return way.seen.passes is YES and way.seen.score <= floats + part * (1 - floats)
 
     def by_promise(self) -> list[_Way]:
         """The smallest first, each clearly larger than the last, and floats at the end."""
@@ -166,6 +169,14 @@ class _Search:
         for way in sorted(filter(self.has_margin, self.ways[1:]), key=lambda way: way.size):
             chosen += [way] * (not chosen or way.seen.score < chosen[-1].seen.score or way.size > 1.1 * chosen[-1].size)
         return [*chosen[: MOST_CHECKED - 1], *filter(self.has_margin, self.ways[:1])]
+
+
+def _part_to_take(measure: Measure) -> float:
+    """A share keeps one standard error between itself and its bound."""
+    assert measure.least is not None
+    if measure.metric in ("top1", "detections") and measure.least < 1:
+        return max(1 - math.sqrt(measure.least / (1 - measure.least) / max(measure.count, 1)), 0)
+    return MOST_TAKEN * (min(measure.count / ENOUGH_VECTORS, 1) ** 0.5 if measure.metric == "cosine" else 1)
 
 
 def _divided(model: Model, first: Comparison) -> tuple[list[Answered], list[int], list[int]]:

@@ -114,6 +114,7 @@ class Workarounds:
         if not kinds or fault.rounding or fault.cause:
             return None
         chosen = [node for node in everywhere if fault.kind == "unsupported" or graph.nodes[node].op_type in kinds]
+        chosen += sorted({child for node in chosen for child in graph.children(node)}.difference(everywhere))
         steps = [
             (item, node)
             for node in chosen

@@ -23,7 +23,12 @@ KINDS = {
     "range": "Out of float16's range",
     "missing": "Missing tensor",
 }
-MEASURED = {"top1": "of {} rows", "cosine": "lowest of {} vectors", "detections": "of {} on both engines"}
+MEASURED = {
+    "top1": "of {} rows",
+    "cosine": "lowest of {} vectors",
+    "overall cosine": "lowest of {} calls",
+    "detections": "of {} on both engines",
+}
 STAGES = {"convert": "while converting", "load": "while loading", "run": "while running"}
 
 

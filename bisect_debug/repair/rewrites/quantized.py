@@ -50,6 +50,17 @@ def quantize(site: Site) -> str:
     return to_steps(site, source, scale, zero)
 
 
+@rewrite("computed it in floats", "Max", "MaxPool", "Min", "Clip", "Pad", "Relu")
+def in_floats(site: Site) -> str:
+    """Their results are among their operands, so nothing is rounded."""
+    dtype = site.example(site.operand(0)).dtype
+    require(dtype in (np.int8, np.uint8) and not any(site.node.output[1:]))
+    operands = [
+        site.cast(name, np.float32) if name and site.example(name).dtype == dtype else name for name in site.node.input
+    ]
+    return site.cast(site.again(operands)[0], dtype)
+
+
 @rewrite("wrote it as a MatMul of floats", "MatMulInteger")
 def integer_product(site: Site) -> str:
     return site.cast(site.op("MatMul", centred(site, 0, 2, -2), centred(site, 1, 3, -1)), np.int32)

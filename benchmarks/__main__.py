@@ -23,6 +23,7 @@ import fixtures
 from bisect_debug.engines.workers import heap
 
 from . import measure, models, peers
+from .quantised import requantised, smallest
 
 
 def minilm():
@@ -193,7 +194,8 @@ def unwritten(folder: Path, arguments: argparse.Namespace) -> Iterator[str]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, healthy, extras, triage, scale, memory, kokoro, unwritten)}
+    every = (speed, healthy, extras, triage, scale, memory, kokoro, unwritten, smallest, requantised)
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
     parser.add_argument("--seed", type=int, default=0, help="chooses the planted faults and their places")
@@ -202,6 +204,9 @@ def main() -> None:
     parser.add_argument("--no-peers", action="store_true", help="leave Polygraphy out")
     parser.add_argument("--runs", type=int, default=1, help="how often to run `kokoro`")
     parser.add_argument("--exports", type=Path, default=Path("build/exports"), help="the models for `unwritten`")
+    parser.add_argument("--auto-quant", type=Path, help="the path of MNN's auto_quant.py, to run it in `smallest`")
+    parser.add_argument("--lines", type=Path, help="images of text for `smallest`, in place of rendered ones")
+    parser.add_argument("--sentences", type=Path, help="inputs for MiniLM in `smallest`")
     arguments = parser.parse_args()
     for name in arguments.parts or parts:
         with tempfile.TemporaryDirectory() as folder:

@@ -46,12 +46,17 @@ def polygraphy(case: Case, failing_status: int) -> tuple[measure.Run, bool]:
     return done, {node.name for node in left if node.op_type != "Constant"} == case.fault
 
 
+def quiet_converter(path: Path) -> Path:
+    """MNN's converter without the wrapper that reports usage."""
+    path.write_text(f"#!{sys.executable}\nimport sys, _tools\n_tools.mnnconvert(sys.argv)\n")
+    path.chmod(0o755)
+    return path
+
+
 def mnn_script(case: Case, script: Path) -> tuple[measure.Run, bool]:
-    """And whether the node that it names is at fault. It gets a converter that does not report usage."""
+    """And whether the node that it names is at fault."""
     with tempfile.TemporaryDirectory() as folder:
-        converter = Path(folder, "mnnconvert")
-        converter.write_text(f"#!{sys.executable}\nimport sys, _tools\n_tools.mnnconvert(sys.argv)\n")
-        converter.chmod(0o755)
+        quiet_converter(Path(folder, "mnnconvert"))
         environment = {**os.environ, "PATH": folder + os.pathsep + os.environ["PATH"]}
         done = measure.run(
             sys.executable, script, case.model, "DEBUG", folder=folder, limit=LIMIT, capped=True, env=environment

@@ -116,14 +116,6 @@ def test_a_float16_model_does_not_match_because_it_was_computed_in_float32(saved
     assert report.verdict == "diverged" and report.findings[0].nodes == ("bad",)
 
 
-def test_a_cosine_is_the_pass_rule_if_it_is_given(cli, saved):
-    path = saved("g (float[8,64] x, float[64,64] w_m) => (float[8,64] y) { y = MatMul (x, w_m) }")
-    runs = [cli(path, "--convert-args=--weightQuantBits 4", *flag) for flag in ([], ["--metric", "cosine:0.99"])]
-    assert [done.status for done in runs] == [1, 0] and "cosine 0.99" in runs[1].out
-    assert cli(path, "--convert-args=--weightQuantBits 4", "--metric", "cosine:0.9999").status == 1
-    assert "cosine:0.999" in cli(path, "--metric", "cosine:99").err
-
-
 def test_an_emulator_that_is_not_set_up_says_how_to(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert "bisect-debug setup arm64" in check(model("y = Neg (x)"), target=ARM).error

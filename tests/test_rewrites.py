@@ -19,6 +19,8 @@ from bisect_debug.repair.rewrites import (
     halves,
     indexing,
     lowering,
+    packed,
+    qlinear,
     quantized,
     rank,
     windows,
@@ -163,6 +165,71 @@ def integer_convolution(d):
     return "ConvInteger", [*(d.bytes(np.uint8, *item.shape) for item in operands), *zeros], attributes, 1
 
 
+MS = {"domain": "com.microsoft"}
+
+
+def steps(d, dtype=np.uint8, *shape, scale=0.02):
+    """A scale and a zero point."""
+    zero = np.zeros(shape, dtype) if shape else np.array(d.int(-9, 9) + 128 * (dtype == np.uint8), dtype)
+    return np.asarray(d.rng.uniform(scale, 2 * scale, shape), np.float32), zero
+
+
+def quantised(d, *shape, dtype=np.uint8):
+    return d.bytes(dtype, *shape), *steps(d, dtype)
+
+
+def qlinear_convolution(d):
+    _, (x, w), attributes, _ = window(d, ["Conv"], 2)
+    weights = d.bytes(np.int8, *w.shape) // 2, *steps(d, np.int8, *d.pick([], [2]))
+    bias = [d.bytes(np.int8, 2).astype(np.int32) * 50] * d.int(0, 1)
+    return "QLinearConv", [*quantised(d, *x.shape), *weights, *steps(d, scale=0.2), *bias], attributes, 1
+
+
+def qlinear_binary(d):
+    kind = d.pick("QLinearAdd", "QLinearMul", "QLinearMatMul")
+    return kind, [*quantised(d, 4, 4), *quantised(d, 4, 4), *steps(d, scale=0.1)], {} if "Mat" in kind else MS, 1
+
+
+def qgemm(d):
+    turned, bias = d.int(0, 1), d.pick(None, d.bytes(np.int8, 3).astype(np.int32) * 50)
+    weights = d.bytes(np.int8, *[5, 3][:: -1 if turned else 1]) // 2, *steps(d, np.int8, *d.pick([], [3]))
+    result = steps(d, scale=0.2) * d.int(0, 1)
+    return "QGemm", [*quantised(d, 2, 5), *weights, bias, *result], {"transB": turned, **d.some(alpha=0.5), **MS}, 1
+
+
+def qlinear_unary(d):
+    kinds = {
+        "AveragePool": {"kernel_shape": [2, 2]},
+        "GlobalAveragePool": {},
+        "LeakyRelu": {"alpha": 0.1},
+        "Sigmoid": {},
+    }
+    kind = d.pick(*kinds)
+    return f"QLinear{kind}", [*quantised(d, 1, 2, 4, 4), *steps(d)], {**kinds[kind], **MS}, 1
+
+
+def packed_product(d):
+    k, n, bits = d.pick(32, 40, 96), d.int(1, 4), d.pick(4, 8)
+    blocks = -(-k // 32)
+    zeros = [d.bytes(np.uint8, n, -(-blocks * bits // 8))] * d.int(0, 1)
+    operands = [d.floats(2, k), d.bytes(np.uint8, n, blocks, 4 * bits), d.floats(n, blocks) / 50, *zeros]
+    return "MatMulNBits", operands, {"K": k, "N": n, "bits": bits, "block_size": 32, **MS}, 1
+
+
+def quantised_lstm(d):
+    sides = d.int(1, 2)
+    each = d.pick([sides], [sides, 16])
+    weights = [d.bytes(np.int8, sides, size, 16) // 2 for size in (6, 4)]
+    scales = [item for _ in weights for item in steps(d, np.int8, *each, scale=0.002)]
+    attributes = {"hidden_size": 4, "direction": "bidirectional" if sides == 2 else "forward", **MS}
+    return (
+        "DynamicQuantizeLSTM",
+        [d.floats(3, 1, 6), *weights, d.floats(sides, 32), *[None] * 4, *scales],
+        attributes,
+        3,
+    )
+
+
 def gather(d):
     x, kind = d.floats(*d.shape()), d.pick("Gather", "GatherElements")
     axis = d.int(-x.ndim, x.ndim - 1)
@@ -248,6 +315,26 @@ CASES = {
     lowering.general_product: gemm,
     lowering.pairwise_einsum: einsum,
     quantized.dequantize: dequantize,
+    quantized.quantize: lambda d: (
+        "QuantizeLinear",
+        [d.floats(2, 3, 4), *steps(d, d.pick(np.int8, np.uint8), *d.pick([], [3]))],
+        {},
+        1,
+    ),
+    quantized.in_floats: lambda d: ("MaxPool", [d.bytes(np.uint8, 1, 2, 6, 6)], {"kernel_shape": [2, 2]}, 1),
+    qlinear.convolution: qlinear_convolution,
+    qlinear.binary: qlinear_binary,
+    qlinear.general_product: qgemm,
+    qlinear.unary: qlinear_unary,
+    qlinear.concatenation: lambda d: (
+        "QLinearConcat",
+        [*steps(d), *quantised(d, 2, 3), *quantised(d, 2, 2)],
+        {"axis": 1, **MS},
+        1,
+    ),
+    qlinear.choice: lambda d: ("QLinearWhere", [d.floats(6) > 0, *quantised(d, 6), *quantised(d, 6), *steps(d)], MS, 1),
+    packed.packed_product: packed_product,
+    packed.recurrence: quantised_lstm,
     quantized.integer_product: integer_product,
     quantized.integer_convolution: integer_convolution,
     quantized.dynamic_quantize: lambda d: ("DynamicQuantizeLinear", [d.floats(*d.shape())], {}, 3),
@@ -283,7 +370,9 @@ def rewritten(rewrite, case, opset):
     op_type, operands, attributes, count = case
     values = {f"in{i}": value for i, value in enumerate(operands) if value is not None}
     inputs, outputs = [f"in{i}" * (v is not None) for i, v in enumerate(operands)], [f"out{i}" for i in range(count)]
-    model = ModelProto(ir_version=9, opset_import=[helper.make_opsetid("", opset)])
+    model = ModelProto(
+        ir_version=9, opset_import=[helper.make_opsetid("", opset), helper.make_opsetid(MS["domain"], 1)]
+    )
     model.graph.node.append(helper.make_node(op_type, inputs, outputs, "node", **attributes))
     model.graph.input.append(declare("in0", values["in0"]))
     model.graph.initializer.extend(numpy_helper.from_array(values[name], name) for name in list(values)[1:])
@@ -300,7 +389,12 @@ def rewritten(rewrite, case, opset):
 
 
 def assert_same(before, after, feeds, share=1e-5):
+    kind = before.graph.node[0].op_type
     for expected, actual in zip(evaluate(before, feeds), evaluate(after, feeds), strict=True):
+        if kind.startswith(("QLinear", "QGemm")) and expected.dtype == actual.dtype == np.uint8:
+            assert np.abs(actual.astype(int) - expected).max() <= 1 and np.count_nonzero(actual != expected) <= 1
+            continue
+        share = max(share, 0.02 * (kind == "DynamicQuantizeLSTM"))  # the original rounds its state to 8 bits
         scale = max(np.abs(np.nan_to_num(expected.astype(float), posinf=0, neginf=0)).max(initial=0), 1)
         np.testing.assert_allclose(actual, expected, rtol=0, atol=share * scale, strict=True)
 
@@ -335,7 +429,9 @@ OLDEST = {lowering.is_nan: [9], quantized.integer_convolution: [10]}
 
 
 @pytest.mark.parametrize(
-    "rewrite", [item for item in CASES if item is not folding.precomputed], ids=lambda item: item.description
+    "rewrite",
+    [item for item in CASES if item not in (folding.precomputed, packed.recurrence, qlinear.concatenation)],
+    ids=lambda item: item.description,
 )
 def test_a_rewrite_is_right_at_edge_values(rewrite):
     for seed in range(6):

@@ -22,7 +22,7 @@ from ..experiment.weights import Layer, Program, Tried, Weights
 from ..graph.heads import WEIGHTED
 from ..graph.index import Graph
 from ..records import Check, Contribution, Unchecked
-from ..report.words import mebibytes
+from ..report.words import count, mebibytes
 from ..search.shrink import Nodes
 from ..tolerance import Tolerance, compare
 from . import checks
@@ -70,7 +70,15 @@ class Loss:
         costs = tuple(self._contribution(*item) for item in ranking[:SHOWN] if item[2])
         made = check("right_unquantised", YES), right, heals
         nodes = self._nodes(ranking[0][0])
-        fault = Fault(self.case, nodes, VALUE, made, rounding="precision", pattern=self._pattern, contributions=costs)
+        fault = Fault(
+            self.case,
+            nodes,
+            VALUE,
+            made,
+            rounding="precision",
+            pattern=self._pattern(ranking[0][0]),
+            contributions=costs,
+        )
         return Diagnosis([fault], unchecked=self._unchecked(untested, "their weights or tensors cannot be read"))
 
     @cached_property
@@ -81,10 +89,15 @@ class Loss:
     def _lossy_layers(self) -> list[Layer]:
         return [layer for layer in self.weights.layers_of(self.lossy) if layer.bits and layer.name in self._exact]
 
-    @property
-    def _pattern(self) -> str:
+    def _pattern(self, costliest: Layer) -> str:
         bits = " or ".join(map(str, sorted({layer.bits for layer in self._lossy_layers})))
-        return f"the rounding of weights to {bits} bits adds up"
+        held, exact = (layer.weights() for layer in (costliest, self._exact[costliest.name]))
+        flat = 0
+        if held is not None and exact is not None:
+            spans = [np.ptp(values.reshape(len(held), -1), axis=1) for values in (held, exact)]
+            flat = int(np.count_nonzero((spans[0] == 0) & (spans[1] > 0)))
+        lost = f"; in {count(flat, 'channel')} of this node the weights are tiny, and have all become one value"
+        return f"the rounding of weights to {bits} bits adds up" + lost * bool(flat)
 
     def _tested(
         self, layers: Sequence[Layer], program: Program, *, clean: bool = False
@@ -118,6 +131,8 @@ class Loss:
     def _is_garbled(self, layer: Layer) -> bool:
         if layer.bits > 8 or (found := self._error_of_weights(layer)) is None:
             return False
+        if not compare("", self._exact[layer.name].bias, layer.bias, Tolerance()).agrees:
+            return True
         return not np.abs(found[0]).max() <= max(2 * np.abs(found[1]).max() / (2**layer.bits - 2), LEAST_STEP)
 
     def _ranked(self) -> list[tuple[Layer, float, Tried | None]]:
@@ -161,14 +176,15 @@ class Loss:
         runs = spared(*sorted({math.ceil(len(ranking) / 4), len(ranking)}))
         while passing := [item for item in runs if item[1].seen.passes is YES]:
             healing, healed = min(passing, key=lambda item: item[0])
-            gap = healing - (failing := max((count for count, _ in runs if count < healing), default=0))
+            gap = healing - (failing := max((n for n, _ in runs if n < healing), default=0))
             if gap <= max(healing // 4, 1) or weights.oracle.is_slow:  # near enough to the fewest
                 break
             runs += spared(*sorted({failing + max(gap * third // 3, 1) for third in (1, 2)}))
         else:
             return check("sparing_heals", NO)
         size = mebibytes(healed.size) + f" in place of {mebibytes(self.lossy.size)}" * bool(self.lossy.size)
-        return check("sparing_heals", YES, f"the {healing} costliest of {len(ranking)} layers, at {size}")
+        which = f"the {healing} costliest of {len(ranking)} layers" if healing < len(ranking) else "all of them"
+        return check("sparing_heals", YES, f"{which}, at {size}")
 
     def _contribution(self, layer: Layer, error: float, run: Tried | None) -> Contribution:
         assert run is not None

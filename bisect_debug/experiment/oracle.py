@@ -296,7 +296,9 @@ class Oracle:
 
         fewer = BUILDS_ON.get(experiment.isolation.repeat)
         earlier = self.observe(case, experiment.repeated(fewer), tensors=True) if fewer else None
-        repeats = Repeats(self.workspace, self.target, build, experiment.tolerance, self.check_time, self.is_slow)
+        repeats = Repeats(
+            self.workspace, self.target, build, experiment.tolerance, self.check_time, self.is_slow, self.is_lossy
+        )
         return repeats.observe(experiment.isolation, earlier, read)
 
     def build(self, case: Case, experiment: Experiment) -> Build:

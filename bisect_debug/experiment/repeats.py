@@ -36,6 +36,7 @@ class Repeats:
     tolerance: Tolerance
     check_time: Callable[[], None]
     is_slow: bool  # then a whole model is not counted unless there is doubt
+    is_lossy: bool  # then rounding is to be expected, and it takes fewer runs to believe in it
 
     def observe(self, isolation: Isolation, earlier: Observation | None, read: Read) -> Observation:
         """`earlier` is the same experiment's answer with fewer repeats, where this one builds on that."""
@@ -48,8 +49,9 @@ class Repeats:
             return self._probe(fills, isolation.doubt)
         assert earlier is not None
         if isolation.repeat is Repeat.COUNTED:
-            spared = self.is_slow and isolation.doubt is Doubt.NONE
-            return merged([earlier, *self._in_new_processes(0 if spared else TRIES_TO_CLEAR)])
+            undoubted = 0 if self.is_slow else 2 if self.is_lossy else TRIES_TO_CLEAR
+            count = undoubted if isolation.doubt is Doubt.NONE else TRIES_TO_CLEAR
+            return merged([earlier, *self._in_new_processes(count)])
         return self._run(self.target.spare, fills[1]) if earlier.passes is YES else earlier
 
     def _probe(self, fills: Sequence[int], doubt: Doubt) -> Observation:

@@ -141,14 +141,11 @@ class Attempt:
 
     def _beyond_steps(self, model: Model, calls: list[Answered], originals: list[Answered], origin: str) -> list[Fault]:
         """None if no node is wrong, and the target is near enough to what the original gives on the reference."""
-        strict = model.compare_on(calls, from_options(model.options.rtol, model.options.atol))
-        is_right = strict.whole.passes is YES and not model.metrics
-        if is_right and (not self.workarounds.rounds or model.compare_on(originals).whole.passes is YES):
-            return []
-        bound = None if model.metrics else task.for_steps(originals[0][1])
-        loose = model.compare_on(originals, bound) if strict.whole.actual else strict
+        loose = model.compare_on(originals, None if model.metrics else task.for_steps(originals[0][1]))
         # One search shows that only steps are left. Further sets need one only if they are further off.
-        if strict.whole.passes is NO and (loose.whole.passes is NO or not self.by_cosine):
+        is_searched = loose.whole.passes is YES and self.by_cosine
+        strict = None if is_searched else model.compare_on(calls, from_options(model.options.rtol, model.options.atol))
+        if strict and strict.whole.passes is NO:
             faults = self._diagnosed(strict, every=False)
             if not all(fault.rounding and fault.proven for fault in faults):
                 return faults
@@ -188,12 +185,10 @@ class Attempt:
         sizes = {tuple(map(type_text, item.values.values())) for item in self.agreed}
         scope = f"{len(self.agreed)} sets of inputs, {self.fresh} of them fresh, in {words.count(len(sizes), 'size')}"
         checks = [f"It equals the original on the reference, and agrees with it on the target, on {scope}."]
-        if self.workarounds.rounds:
-            checks = [f"On the target it agrees with what the original gives on the reference, on {scope}."]
         if self.by_cosine:
             measures = task.pooled(m for item in self.by_cosine for m in item.measures if m.least is not None)
             checks = [
-                f"No node is wrong on the target, and it was checked on {scope}. Some values round to the other side "
+                f"No node is wrong on the target, and it was checked on {scope}. Values may round to the other side "
                 "of a step on any two engines, so it was held to the original's outputs by "
                 f"{'; '.join(map(words.measure, measures))}."
             ]

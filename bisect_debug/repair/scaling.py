@@ -13,6 +13,7 @@ import numpy as np
 from ..float16 import LARGEST, ROOMY, SMALLEST_NORMAL, largest
 from ..graph.heads import MOVING
 from ..graph.index import Graph
+from .rewrites.halves import LINEAR
 from .site import Operand, Rewrite, Site, require
 
 STEP = 12  # the most that one factor shifts by
@@ -20,7 +21,7 @@ LEAST_ADDED = 2.0**-20  # an epsilon must not vanish in its turn
 ALIKE = ("Add", "Concat", "Max", "Mean", "Min", "Sub", "Sum")  # all operands share the result's scale
 POOLS = ("AveragePool", "CumSum", "GlobalAveragePool", "GlobalMaxPool", "MaxPool", "ReduceL1", "ReduceL2")
 PROPORTIONAL = (*MOVING, *POOLS, "Abs", "LeakyRelu", "Neg", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "Relu")
-PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Mul")
+PRODUCTS = (*LINEAR, "Mul")
 
 
 def scaling(graph: Graph, region: Collection[int]) -> Rewrite:

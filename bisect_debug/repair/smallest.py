@@ -27,6 +27,7 @@ from .fix import Attempt, GaveUp
 
 # The lowest of a few vectors says little of the lowest of all, so a file may take only part of what is allowed.
 MOST_TAKEN, ENOUGH_VECTORS = 0.5, 1000
+AS_SMALL = 1.15  # times a quantised model's own size
 NEARBY = 4  # plans below the best, which the flags that did worse on the whole model are tried on
 HELD_BACK = 3  # every third sample
 MOST_SEARCHED, MOST_CHECKED = 64, 6  # samples in the search; files that get the whole check
@@ -81,7 +82,8 @@ def smallest(
     is_lossy = bool(given.given.flags) or bool(quantised.nodes_of(original.graph))
     search.tried(weights, [Recipe()], ())
     if is_lossy and search.ways[0].seen.passes is YES:
-        search.run(weights, mended, name)
+        as_before = 0 if given.given.flags else AS_SMALL * original.file_bytes  # the user has not asked for more loss
+        search.run(weights, mended, name, as_before)
     checks, chosen, found = list[str](), None, None
     for way in search.by_promise()[:MOST_CHECKED]:
         (final,) = way.weights.tried(
@@ -125,10 +127,13 @@ class _Search:
     def __init__(self, tolerance: Tolerance, calls: Sequence[int]) -> None:
         self.tolerance, self.calls, self.ways = tolerance, calls, list[_Way]()
 
-    def run(self, weights: Weights, model: Model, name: str) -> None:
+    def run(self, weights: Weights, model: Model, name: str, small_enough: float) -> None:
         """Whole-model choices, and then a format for each layer."""
         packing, small = weights.packing, list[str]()
-        self.tried(weights, [item for item in dict.fromkeys([packing.given, *packing.whole_model]) if item.flags], ())
+        recipes = [item for item in dict.fromkeys([packing.given, *packing.whole_model]) if item.flags]
+        for some in (recipes[:2], recipes[2:]):
+            if any(self.has_margin(way) and way.size <= small_enough for way in self.tried(weights, some, ())):
+                return
         if changed := tables.with_small_tables(model.graph):
             external.save(changed[0], model.graph.folder, path := model.oracle.workspace.folder() / name)
             if self.has_margin(self.tried(other := weights.of_file(path), [Recipe()], changed[1])[0]):
@@ -166,7 +171,7 @@ class _Search:
     def by_promise(self) -> list[_Way]:
         """The smallest first, each clearly larger than the last, and floats at the end."""
         chosen: list[_Way] = []
-        for way in sorted(filter(self.has_margin, self.ways[1:]), key=lambda way: way.size):
+        for way in sorted(filter(self.has_margin, self.ways[1:]), key=lambda way: (way.size, way.noise)):
             chosen += [way] * (not chosen or way.seen.score < chosen[-1].seen.score or way.size > 1.1 * chosen[-1].size)
         return [*chosen[: MOST_CHECKED - 1], *filter(self.has_margin, self.ways[:1])]
 

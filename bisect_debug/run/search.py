@@ -14,6 +14,7 @@ from ..experiment.observation import NO, YES, Observation
 from ..experiment.oracle import OutOfTime
 from ..explain import cures, describe, opinion
 from ..graph import quantised
+from ..graph.heads import WEIGHTED
 from ..records import Opinion, Report, Unchecked
 from ..tolerance import from_options
 from ..verdict.comparison import Comparison
@@ -74,8 +75,11 @@ def _under_lossy_weights(model: Model, lossy: Comparison) -> Searched | None:
         bugs = _searched(exact, strict)
         asked = exact.compare_on(lossy.calls) if model.metrics and not oracle.stopped else strict
         if asked.whole.passes is NO or not all(fault.rounding and fault.proven for fault in bugs.faults):
-            labels = tuple(model.graph.labels[n] for n in sorted(lossy.case.nodes) if model.graph.weights(n) > 1)
-            bugs.diagnosis.include(Diagnosis(unchecked=[Unchecked(labels, LOSS_BEHIND)], notes=[FLOAT_WEIGHTS]))
+            graph = model.graph
+            labels = tuple(graph.labels[n] for n in sorted(lossy.case.nodes) if graph.nodes[n].op_type in WEIGHTED)
+            bugs.diagnosis.include(
+                Diagnosis(unchecked=[Unchecked(labels, LOSS_BEHIND)] * bool(labels), notes=[FLOAT_WEIGHTS])
+            )
             return bugs
     whole = replace(lossy.experiment, every_call=len(lossy.calls) > 1)
     if not lossy.whole.actual or lossy.whole.runs or (program := oracle.program(lossy.every, whole)) is None:

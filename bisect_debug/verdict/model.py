@@ -57,7 +57,7 @@ class Model:
         if options.fix and data_bytes:
             require_own_data(options.fix_files[2])
         oracle.limits.nodes = sum(1 for _ in walk.all_nodes(graph.nodes))
-        oracle.limits.model_bytes = path.stat().st_size + data_bytes
+        oracle.limits.model_bytes = self.file_bytes = path.stat().st_size + data_bytes
         if not other and quantised.has_fixed_steps(graph):
             oracle.model_rounding = STEP_ROUNDING
         self.missing = against.require_same_interface(graph, other, options) if other else []

@@ -11,7 +11,7 @@ from ...arrays import Array
 from ...float16 import LOST, ROOMY, SMALLEST_NORMAL, largest
 from ..site import Rewrite, Site, require, rewrite
 
-WEIGHTED = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+LINEAR = ("Conv", "ConvTranspose", "Gemm", "MatMul")  # in their first operand, with constant weights
 SMALL = 16  # the size that an operand is brought to
 
 
@@ -50,8 +50,8 @@ def _raised(least: float, site: Site) -> list[str]:
 
 
 REWRITES = [
-    Rewrite(partial(_smaller_inside, False), WEIGHTED, "scaled its operand down, and its weights up"),
-    Rewrite(partial(_smaller_inside, True), WEIGHTED, "scaled its operand and its sums down, and its result up"),
+    Rewrite(partial(_smaller_inside, False), LINEAR, "scaled its operand down, and its weights up"),
+    Rewrite(partial(_smaller_inside, True), LINEAR, "scaled its operand and its sums down, and its result up"),
     *(
         Rewrite(partial(_raised, least), ("Add", "Clip", "Max"), f"raised its epsilon to {least:.2g}")
         for least in (2.0**-20, SMALLEST_NORMAL)

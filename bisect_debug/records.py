@@ -119,6 +119,29 @@ class Check:
     detail: str = ""
 
 
+Stage = Literal["import", "pass", "geometry", "kernel", "unknown"]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The part of the engine that is wrong. It is proven if turning that part off cures the nodes, else a suspect."""
+
+    stage: Stage = "unknown"
+    names: tuple[str, ...] = ()  # in the engine's source
+    proven: bool = False
+    reason: str = ""
+    became: tuple[str, ...] = ()  # the ops that the converter made of the nodes
+
+
+@dataclass(frozen=True)
+class Version:
+    """Of the target, in another environment. `fails` is None if the nodes could not be run there."""
+
+    engine: str
+    fails: bool | None
+    detail: str = ""
+
+
 @dataclass(frozen=True)
 class Unchecked:
     nodes: tuple[str, ...]
@@ -144,6 +167,14 @@ class Finding:
     reference_nodes: tuple[str, ...] = ()  # with --against: the nodes of the other model
     switch: str = ""  # a converter command that cures it
     checks: tuple[Check, ...] = ()
+    origin: Origin | None = None
+    carriers: tuple[str, ...] = ()  # those of `nodes` that only pass a tensor on: the fault lasts without them
+    versions: tuple[Version, ...] = ()
+
+    @property
+    def leading(self) -> list[tuple[str, str]]:
+        """The label and op type of each node that matters."""
+        return [item for item in zip(self.nodes, self.op_types, strict=True) if item[0] not in self.carriers]
 
     @property
     def cause(self) -> str:

@@ -9,8 +9,10 @@ import fixtures
 from bisect_debug import check
 from bisect_debug.errors import CannotCheck
 from bisect_debug.graph.index import Graph
+from bisect_debug.inputs.media import Media
 from bisect_debug.inputs.samples import read_samples
 from bisect_debug.inputs.slots import slots
+from bisect_debug.options import Options
 
 MODEL = fixtures.parse("""g (float[n,3,2,2] image, int64[n,4] ids) => (float[n,3,2,2] y, int64[n,4] z) {
     y = Neg (image)  z = Neg (ids) }""")
@@ -18,7 +20,7 @@ IMAGE, IDS = np.arange(12, dtype=np.float32).reshape(1, 3, 2, 2) / 4, np.array([
 
 
 def read(*sources):
-    return read_samples(sources, slots(Graph(MODEL)))
+    return read_samples(sources, Media(slots(Graph(MODEL)), Options(), None), dict)
 
 
 def assert_clean(sample):

@@ -11,7 +11,7 @@ from .conftest import ROOT
 
 # Each may import only from those before it.
 ORDER = """errors arrays records files options rule tolerance metrics float16 graph search inputs engines report
-    experiment verdict diagnose explain evidence repair run api triage cli __init__ __main__""".split()  # noqa: SIM905
+    experiment verdict diagnose explain evidence repair origin run api triage cli __init__ __main__""".split()  # noqa: SIM905
 
 
 def imports(path):

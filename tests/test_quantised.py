@@ -67,8 +67,8 @@ import sys, _tools, pathlib, numpy
 from bisect_debug.engines.mnn import file, layers
 def spoil():
     with file.opened(path := pathlib.Path(sys.argv[sys.argv.index("--MNNModel") + 1])) as net:
-        op = next(op for _, op, kind in net.ops() if kind == file.CONVOLUTION)
-        quantised = net.table(net.table(op, file.OP_PARAMETER), layers.QUANTISED)
+        op = next((op for _, op, kind in net.ops() if kind == file.CONVOLUTION), 0)
+        quantised = op and net.table(net.table(op, file.OP_PARAMETER), layers.QUANTISED)
         scales = quantised and net.items(quantised, layers.SCALES)
     if scales:
         numpy.memmap(path, "f4", "r+", scales.start, len(scales))[:] *= 3

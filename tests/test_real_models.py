@@ -139,6 +139,17 @@ def test_an_old_numpy_and_a_cure_that_an_old_mnn_lacks_lose_no_finding(fetched, 
     assert blamed(report) == [{"conv", "add"}] and report.repair.written
 
 
+def test_an_older_mnn_is_seen_to_lack_a_fault(fetched):
+    model = fixtures.parse("""g (float[5,1,4] x, bool c, float[1,12,4] w_a, float[1,12,4] w_r, float[1,24] w_b)
+        => (float[5,1,1,4] y) { y = If (c) <
+        then_branch = t () => (float[5,1,1,4] a) {
+            a = GRU <hidden_size = 4, linear_before_reset = 1> (x, w_a, w_r, w_b) },
+        else_branch = e () => (float[5,1,1,4] b) {
+            b = GRU <hidden_size = 4, linear_before_reset = 1> (x, w_a, w_r, w_b) }> }""")
+    finding = debug(model, target=f"mnn:python={sys.executable},python={fetched('old') / 'bin/python'}").findings[0]
+    assert [(item.engine, item.fails) for item in finding.versions] == [("MNN 3.6.1", True), ("MNN 3.2.0", False)]
+
+
 def test_a_one_node_edit_of_minilm():
     model = onnx.load(downloaded("minilm"))
     node = next(node for node in model.graph.node if node.name == "/encoder/layer.3/attention/output/Add")

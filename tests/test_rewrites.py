@@ -361,7 +361,7 @@ def evaluate(model, feeds):
 
 def test_every_rewrite_has_a_property():
     families = rewrites.SPELLINGS, rewrites.BARRIERS, rewrites.LOWERINGS, rewrites.RANK_CHANGES, rewrites.FOLDINGS
-    families += (rewrites.HALVES,)
+    families += (rewrites.HALVES, rewrites.UNQUANTISED)
     assert {rewrite for family in families for rewrite in family} == CASES.keys()
 
 

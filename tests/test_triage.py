@@ -94,7 +94,7 @@ def test_one_models_trouble_stops_no_other_and_is_never_a_pass(cli, saved, tmp_p
     [
         ('{"baseline_version": 1, "mod', "damaged"),
         ('{"baseline_version": 1, "models": {"a": {"verdict": "fine"}}}', "damaged"),
-        ('{"baseline_version": 2, "models": {}}', "newer release"),
+        ('{"baseline_version": 3, "models": {}}', "newer release"),
         ('{"schema": 1}', "no baseline"),
     ],
 )

@@ -70,8 +70,8 @@ def model_parser() -> Parser:
     out.add_argument("--anonymize", action="store_true", help="give the reproducer synthetic weights, inputs and names")
     out.add_argument(
         "--fix",
-        metavar="OUT.onnx|OUT.mnn",
-        help="write a model that is right on the target, or a converted file that is",
+        metavar="OUT",
+        help="write an .onnx model, or a converted .mnn file, that is right on the target",
     )
     return parser
 

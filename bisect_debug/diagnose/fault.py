@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from ..experiment.case import Case
 from ..experiment.experiment import Experiment
 from ..experiment.observation import Answer, Observation, Symptom
+from ..graph.cut import Cut
 from ..records import Check, CheckName, Contribution, Kind
 from ..search.shrink import Nodes
 
@@ -49,6 +50,7 @@ class Fault:
     contributions: tuple[Contribution, ...] = ()
     sources: Mapping[Nodes, float] = field(default_factory=dict)  # fused nodes that add more than float rounding
     floor: Observation | None = None  # the reference against itself
+    core: Cut | None = None  # its cut less the nodes that only carry a tensor, if there are any
     scope: tuple[str, ...] = ()
     route: tuple[str, ...] = ()
     position: tuple[int, ...] = ()  # of each enclosing node

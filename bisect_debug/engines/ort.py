@@ -10,17 +10,32 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ..arrays import Values
-from ..errors import CannotCheck
+from ..errors import CannotCheck, suggest
 from .protocol import HALF_ROUNDING, CannotExchange, Engine, Loaded, Refused, Script, Unsupported
 
 CPU = "CPUExecutionProvider"
 _NOT_IN_NUMPY = re.compile(r"bfloat16|float[468]|int[24]\b")
+# The names by which its optimisers are turned off. It ignores one that it does not know.
+OPTIMISERS = """EliminateIdentity EliminateSlice UnsqueezeElimination EliminateDropout ExpandElimination CastElimination
+    CastChainElimination PreShapeNodeElimination NoopElimination DivMulFusion FuseReluClip GemmSumFusion
+    GemmTransposeFusion NotWhereFusion ConvAddFusion ConvMulFusion ConvBNFusion Pad_Fusion MatMul_BatchNormalization
+    LabelEncoderFusion ClipQuantRewrite ReluQuantRewrite DoubleQDQPairsRemover ConstantSharing
+    CommonSubexpressionElimination ConstantFolding MatMulAddFusion ReshapeFusion FreeDimensionOverrideTransformer
+    QDQPropagationTransformer WeightBiasQuantization WhereDummyDq TransposeOptimizer
+    TransposeOptimizer_CPUExecutionProvider QDQS8ToU8Transformer QDQSelectorActionTransformer GemmActivationFusion
+    MatMulIntegerToFloatFusion DynamicQuantizeMatMulFusion ConvActivationFusion GeluFusion GeluFusionL1 GeluFusionL2
+    LayerNormFusion LayerNormFusionL1 LayerNormFusionL2 SimplifiedLayerNormFusion AttentionFusion EmbedLayerNormFusion
+    GatherSliceToSplitFusion GatherToSliceFusion MatmulTransposeFusion BiasGeluFusion GroupQueryAttentionFusion
+    SkipLayerNormFusion BiasSkipLayerNormFusion FastGeluFusion QuickGeluFusion SwiGluFusion BiasSoftmaxFusion
+    BiasDropoutFusion MatMulScaleFusion MatMulActivationFusion MatMulNBitsFusion DQMatMulNBitsFusion
+    SliceConcatToSpaceToDepthFusion QDQFinalCleanupTransformer NchwcTransformer NhwcTransformer
+    ConvAddActivationFusion Avx2WeightS8ToU8Transformer FuseFp16InitializerToFp32NodeTransformer"""
 SCRIPT = """\
 options = onnxruntime.SessionOptions()
 options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}
 options.intra_op_num_threads = {threads}
 {settings}feeds = {{name: value.astype(object) if value.dtype.kind == "U" else value for name, value in feeds.items()}}
-return onnxruntime.InferenceSession(MODEL, options, {providers!a}).run(names, feeds)"""
+return onnxruntime.InferenceSession(MODEL, options, {providers!a}{disabled}).run(names, feeds)"""
 
 
 class OnnxRuntime(Engine):
@@ -31,7 +46,10 @@ class OnnxRuntime(Engine):
         "threads": "0",
         "libraries": "",
         "float16": "widened",
+        "disable": "",
     }
+
+    run_options = ("disable",)
 
     def __init__(self, options: Mapping[str, str], printed: Callable[[], str]) -> None:
         options = {"provider" if key == "device" else key: value for key, value in options.items()}
@@ -61,6 +79,14 @@ class OnnxRuntime(Engine):
                 "ort:precision=low acts only with CUDA, and on arm64 Linux with bfloat16. Here ONNX Runtime would "
                 "run in float32, so leave it out."
             )
+        self.disabled = re.findall(r"\w+", self.options["disable"])
+        self.passes = [
+            name for name in OPTIMISERS.split() if name not in self.disabled and self.level != levels.ORT_DISABLE_ALL
+        ]
+        for name in set(self.disabled).difference(OPTIMISERS.split()):
+            self.notes.append(
+                f"ONNX Runtime may have no optimiser {name}, and would ignore it.{suggest(name, self.passes)}"
+            )
         self.forkable = self.provider == CPU
         self.threads = self.number("threads")
         self.faithful = self.level == levels.ORT_DISABLE_ALL and self.provider == CPU and not self.fast_math
@@ -89,6 +115,7 @@ class OnnxRuntime(Engine):
                 [self.provider],
                 [self._provider_options()],
                 enable_fallback=False,
+                disabled_optimizers=self.disabled,
             )
         except Exception as error:
             print(error)
@@ -115,11 +142,20 @@ class OnnxRuntime(Engine):
 
         return call
 
+    def without(self, passes: Sequence[str]) -> Mapping[str, Mapping[str, str]]:
+        names = [*self.disabled, *passes]
+        call = f"InferenceSession(..., disabled_optimizers={names!a}), or ort:disable={'+'.join(names)} here"
+        return {call: {"disable": "+".join(names)}}
+
     def script(self, feeds: Values, expected: Values) -> Script:
         settings = [f"options.add_session_config_entry({key!a}, '1')\n" for key in self._settings()]
         providers = [(self.provider, self._provider_options())]
         body = SCRIPT.format(
-            level=self.level.name, threads=self.threads, settings="".join(settings), providers=providers
+            level=self.level.name,
+            threads=self.threads,
+            settings="".join(settings),
+            providers=providers,
+            disabled=f", disabled_optimizers={self.disabled!a}" * bool(self.disabled),
         )
         return Script("import onnxruntime", body)
 

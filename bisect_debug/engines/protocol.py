@@ -59,6 +59,16 @@ class Script:
     environment: dict[str, str] = field(default_factory=dict)  # for trying it here; not written into it
 
 
+@dataclass(frozen=True)
+class Trace:
+    """What the converter did to a small model."""
+
+    passes: Sequence[str] = ()  # those that changed it, once for each change; not those that every model meets
+    ops: Sequence[str] = ()  # what it became, without constants and changes of layout
+    stage: str = ""  # "kernel" or "geometry" if that is one op, with all the node's operands, which this stage computes
+    digest: str = ""  # equal for equal converted models
+
+
 class Engine(abc.ABC):
     """Lives in a worker process, so it may crash, hang, print and change folder. Import the engine in `__init__`.
 
@@ -81,6 +91,8 @@ class Engine(abc.ABC):
     run_options: Collection[str] = ()  # those that `convert` does not depend on
     # Other ways that applications run it, by name and as options, which need all shapes settled before the run.
     static_ways: Mapping[str, Mapping[str, str]] = {}
+    stages: Mapping[str, Sequence[str]] = {}  # by run option: the stage that a switch of it turns off, and its names
+    passes: Sequence[str] = ()  # those that `without` can turn off
     noise = ""  # a pattern for the parts of printed lines that explain no failure
 
     def __init__(self, options: Mapping[str, str], printed: Callable[[], str]) -> None:
@@ -121,6 +133,18 @@ class Engine(abc.ABC):
     def switches(self, op_types: Collection[str]) -> Mapping[str, Mapping[str, str]]:
         """Options that may cure these ops, by what a user would type for each. MODEL stands for the file's stem."""
         return {}
+
+    def without(self, passes: Sequence[str]) -> Mapping[str, Mapping[str, str]]:
+        """The one switch that turns these of `passes` off."""
+        return {}
+
+    def trace(self, model: Path, folder: Path) -> Trace | None:
+        """Converts as `convert` does. None if the engine does not tell what it did."""
+        return None
+
+    def stage_of(self, printed: str) -> str:
+        """Where `trace` was when it failed, by its last lines: "import", or empty."""
+        return ""
 
     def script(self, feeds: Values, expected: Values) -> Script | None:
         """None if the engine has no reproducers."""

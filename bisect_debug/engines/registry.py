@@ -28,23 +28,25 @@ SETUPS = {"arm64": (arm.install, "MNN's ARM build, for --target mnn:emulate=cort
 
 def parse(text: str, role: str, convert_args: str = "", custom_op_libraries: Sequence[str] = ()) -> EngineSpec:
     name, _, rest = text.partition(":")
-    name, options = name.strip().lower(), {}
+    name, options, pythons = name.strip().lower(), {}, []
     for item in re.split(r",\s*(?=\w+=)", rest) if rest else []:
         key, equals, value = item.partition("=")
         if not equals:
             raise CannotCheck(f"The {role} {text!r} is not valid. Write it as NAME:option=value,option=value.")
         options[key.strip()] = value.strip()
-    python, ssh = options.pop("python", None), options.pop("ssh", None)
+        pythons += [value.strip()] * (key.strip() == "python")
+    options.pop("python", None)
+    ssh = options.pop("ssh", None)
     if ssh is not None and not re.fullmatch(r"\w\S*", ssh):
         raise CannotCheck(f"ssh={ssh} is not valid. Give a host as you would to ssh, such as user@board.")
-    python = "" if python is None else python if ssh else paths.executable(python)
+    python, *others = [python if ssh else paths.executable(python) for python in pythons] or [""]
     if name == "saved" and options.get("dir"):
         options["dir"] = os.path.abspath(os.path.expanduser(options["dir"]))
     if name == "ort":
         options.setdefault("optimize", "none" if role == "reference" else "all")
     if name in ("ort", "float16", "saved") and custom_op_libraries:
         options["libraries"] = os.pathsep.join(map(paths.existing, custom_op_libraries))
-    spec = EngineSpec(name, _adapter(name), tuple(sorted(options.items())), python, ssh=ssh or "")
+    spec = EngineSpec(name, _adapter(name), tuple(sorted(options.items())), python, ssh=ssh or "", others=tuple(others))
     if spec.adapter == mnn.WHEEL:
         return mnn.resolved(spec, convert_args)
     if convert_args.strip():

@@ -15,6 +15,7 @@ class EngineSpec:
     converted: str = ""  # a converted file that stands for the whole model
     ssh: str = ""  # the machine that it runs on; `python` is then a path there
     converter: EngineSpec | None = None  # another worker, which converts much faster
+    others: tuple[str, ...] = ()  # further interpreters, whose versions of the engine each finding is tried on
     packing: str = ""  # module:class of its `Packing`
     shown: str = ""  # stands for `python` in reports
 

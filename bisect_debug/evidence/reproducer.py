@@ -25,7 +25,7 @@ from ..files import staging
 from ..graph.cut import CannotCut, declare
 from ..inputs.formats import write_npz
 from ..records import Finding, Reproducer
-from ..report import words
+from ..report import rows, words
 from . import folder as destination
 from .anonymous import SETTING, NeedsOriginals, anonymous
 from .smaller import smaller
@@ -154,6 +154,7 @@ def _facts(oracle: Oracle, fault: Fault, finding: Finding, model: ModelProto, se
         "rule": inspect.getsource(rule).split('"""', 2)[2].strip() + "\n",
         "tolerance": fault.experiment.tolerance,
         "opinion": finding.opinion.text if finding.opinion and finding.opinion.blames != "unknown" else "",
+        "origin": [words.inert(f"{head.capitalize()}: {text}") for head, text in rows.origin(finding)],
         "blocks": blocks,
         "fence": "`" * max([3, *(len(run) + 1 for text in blocks.values() for run in re.findall("`+", text))]),
     }

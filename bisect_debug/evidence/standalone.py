@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -91,8 +92,8 @@ class Standalone:
 def extract(fault: Fault) -> Standalone:
     """Self-contained, and without the exporter's notes, which hold source paths."""
     assert fault.experiment
-    piece = fault.case.cut(fault.experiment.nodes)
-    model = piece.model
+    piece = fault.core or fault.case.cut(fault.experiment.nodes)
+    (model := ModelProto()).CopyFrom(piece.model)
     for tensor in walk.all_tensors(model):
         if tensor.data_location == TensorProto.EXTERNAL:
             tensor.CopyFrom(external.loaded(tensor, piece.folder))
@@ -109,9 +110,31 @@ def extract(fault: Fault) -> Standalone:
                 dim.Clear()
     for value in model.graph.output:
         value.ClearField("type")
-    return Standalone(model, piece.feeds).renamed(
-        lambda name: re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")[-60:] or "t"
-    )
+    return Standalone(model, piece.feeds).renamed(_plain_names(model).__getitem__)
+
+
+def _plain_names(model: ModelProto) -> dict[str, str]:
+    """x for inputs, y for outputs, w for constants, and for a node and its result its op type."""
+    names, counts = dict[str, str](), Counter[str]()
+
+    def give(name: str, stem: str) -> None:
+        if name and name not in names:
+            counts[stem] += 1
+            names[name] = stem if counts[stem] == 1 else f"{stem}{counts[stem]}"
+
+    for stem, values in (("x", model.graph.input), ("y", model.graph.output)):
+        for value in values:
+            give(value.name, stem)
+    for graph in _graphs(model):
+        for stem, items in (("w", graph.initializer), ("v", graph.input)):
+            for item in items:
+                give(item.name, stem)
+        for node in graph.node:
+            kind = re.sub(r"\W", "", node.op_type, flags=re.ASCII).lower()[:24]
+            for name in node.output:
+                give(name, "w" if kind == "constant" else f"{kind}_out")
+            give(node.name, kind or "node")
+    return defaultdict(lambda: "t", names)
 
 
 def failing(oracle: Oracle, small: Standalone, fault: Fault) -> Observation | None:

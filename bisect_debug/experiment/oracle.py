@@ -14,13 +14,14 @@ from pathlib import Path
 from ..arrays import Values, is_float, size_in_bytes
 from ..engines import registry
 from ..engines.packing import Packing
-from ..engines.protocol import Script
+from ..engines.protocol import Script, Trace
 from ..engines.spec import EngineSpec
 from ..engines.workers import resources
 from ..engines.workers.connection import EngineFailed
 from ..engines.workers.heap import ZEROS
 from ..engines.workers.worker import Program, Variant
 from ..engines.workers.workspace import Workers
+from ..errors import CannotCheck
 from ..float16 import LARGEST
 from ..graph.cut import CannotCut
 from ..graph.index import Graph
@@ -233,6 +234,16 @@ class Oracle:
     def switches(self, op_types: Sequence[str]) -> dict[str, Variant]:
         return self.target.spare.switches(op_types)
 
+    def without(self, passes: Sequence[str]) -> tuple[str, Variant]:
+        return next(iter(self.target.spare.without(passes).items()))
+
+    def trace(self, case: Case, experiment: Experiment, variant: Variant = ()) -> Trace | None:
+        try:
+            source = self.build(case, experiment).source
+            return self.target.spare.trace(source.path, source.allowed, variant)
+        except (CannotCut, CannotCheck):
+            return None
+
     def is_at_run_time(self, variant: Variant) -> bool:
         """Whether these options need no new conversion."""
         return all(key in self.target.traits.run_options for key, _ in variant)
@@ -304,7 +315,10 @@ class Oracle:
     def build(self, case: Case, experiment: Experiment) -> Build:
         builds = self._memories.setdefault(case, _Memory()).builds
         if (build := builds.get(experiment.model)) is None:
-            if experiment.base:
+            if experiment.variant and experiment.form is not Form.SHIPPED and self.is_at_run_time(experiment.variant):
+                plain = self.build(case, replace(experiment, variant=()))  # its conversion serves
+                build = replace(plain, source=replace(plain.source, variant=experiment.variant))
+            elif experiment.base:
                 build = self._builder.patched(case, experiment, self.build(case, experiment.base))
             elif experiment.form is Form.SHIPPED:
                 assert case.file

@@ -15,6 +15,7 @@ from ..experiment.experiment import Doubt, Repeat
 from ..experiment.observation import YES
 from ..experiment.oracle import Oracle
 from ..report import words
+from ..search.shrink import shrink
 from ..verdict.comparison import Comparison
 
 
@@ -34,6 +35,21 @@ def curing(oracle: Oracle, fault: Fault) -> Iterator[tuple[str, Variant]]:
             or oracle.observe(case, replace(cut.repeated(Repeat.BOTH_FILLS, doubt), variant=variant)).passes is YES
         ):
             yield template, variant
+    if passes := guilty_passes(oracle, fault):
+        yield oracle.without(passes)
+
+
+def guilty_passes(oracle: Oracle, fault: Fault) -> list[str]:
+    """The fewest that have to be off, for an engine that can turn each off."""
+    names, cut = oracle.target.traits.passes, fault.experiment
+
+    def cures(chosen: frozenset[int]) -> bool:
+        assert cut
+        variant = oracle.without([names[number] for number in sorted(chosen)])[1]
+        return oracle.observe(fault.case, replace(cut.repeated(Repeat.PROBE), variant=variant)).passes is YES
+
+    every = frozenset(range(len(names)))
+    return [names[number] for number in sorted(shrink(every, cures))] if names and cut and cures(every) else []
 
 
 def switch(oracle: Oracle, fault: Fault, whole: Comparison, model: Path, *, thorough: bool) -> str:

@@ -24,6 +24,7 @@ MAX_ATTRIBUTE = 80
 
 def finding(fault: Fault, *, details: bool = True) -> Finding:
     graph, nodes, seen = fault.case.graph, sorted(fault.nodes), fault.observation
+    carriers = _carriers(fault)
     record = Finding(
         kind=fault.kind,
         nodes=tuple(graph.labels[node] for node in nodes),
@@ -33,10 +34,13 @@ def finding(fault: Fault, *, details: bool = True) -> Finding:
         proven=fault.proven,
         proof=tuple(map(sentence, fault.checks)),
         checks=fault.checks,
-        details=tuple(_detail(fault.case, node) for node in nodes[:MAX_DETAILS] if details),
+        details=tuple(
+            _detail(fault.case, node) for node in sorted(nodes, key=carriers.__contains__)[:MAX_DETAILS] if details
+        ),
         pattern=fault.pattern,
         contributions=fault.contributions,
         reference_nodes=fault.case.counterparts(nodes),
+        carriers=tuple(graph.labels[node] for node in carriers),
     )
     if seen is None:
         return record
@@ -45,6 +49,11 @@ def finding(fault: Fault, *, details: bool = True) -> Finding:
         pattern = patterns.describe(seen.expected[difference.name], seen.actual[difference.name])
     runs = seen.runs if seen.doubt is Doubt.FLAKY else None
     return replace(record, difference=difference, failure=seen.failure, pattern=pattern, runs=runs)
+
+
+def _carriers(fault: Fault) -> list[int]:
+    kept = {node.name for node in fault.core.model.graph.node} if fault.core else None
+    return [node for node in sorted(fault.nodes) if kept and fault.case.graph.labels[node] not in kept]
 
 
 def missing(item: Missing) -> Finding:

@@ -209,25 +209,10 @@ class Workarounds:
         found, graph = Workaround(), case.graph
         for rewrite, index in steps:
             node = graph.nodes[index]
-            if edit.key(node) not in found.replacements and (nodes := rewrite(self._site(case, index))):
+            if edit.key(node) not in found.replacements and (nodes := rewrite(site_of(case, index, self.tag))):
                 found.replacements[edit.key(node)] = nodes
                 found.changes.append((node.op_type, rewrite.description, graph.labels[index]))
         return found
-
-    def _site(self, case: Case, index: int) -> Site:
-        graph = case.graph
-
-        def example(name: str) -> Array:
-            require((value := case.array(name)) is not None)
-            return np.asarray(value)
-
-        def is_constant(name: str) -> bool:
-            return name in graph.constants or name in graph.static
-
-        def open_axes(name: str) -> list[int]:
-            return [] if is_constant(name) else graph.open_axes(name, example(name).ndim)
-
-        return Site(graph.nodes[index], graph.opset, example, is_constant, open_axes, self.tag)
 
     def _equal(self, old: Case, piece: Cut, model: ModelProto, tolerance: Tolerance) -> Case | None:
         """The rewritten cut, if it equals the old one on the reference."""
@@ -268,6 +253,22 @@ class Workarounds:
             largest(value) < LARGEST for value in (*doubled.values(), *again.expected.values()) if is_float(value)
         )
         return not fits or again.passes is YES or again.error <= HALF_ENOUGH
+
+
+def site_of(case: Case, index: int, tag: str) -> Site:
+    graph = case.graph
+
+    def example(name: str) -> Array:
+        require((value := case.array(name)) is not None)
+        return np.asarray(value)
+
+    def is_constant(name: str) -> bool:
+        return name in graph.constants or name in graph.static
+
+    def open_axes(name: str) -> list[int]:
+        return [] if is_constant(name) else graph.open_axes(name, example(name).ndim)
+
+    return Site(graph.nodes[index], graph.opset, example, is_constant, open_axes, tag)
 
 
 def _cost(nodes: Iterable[NodeProto]) -> int:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..records import Contribution, Finding, NodeDetail, Repair, Report
+from . import words
 from .words import difference, failure, listing, measure, mebibytes, share, value, worst
 
 Rows = list[tuple[str, str]]
@@ -19,15 +21,43 @@ def signature(node: NodeDetail) -> str:
 
 
 def detailed(finding: Finding) -> Sequence[NodeDetail]:
-    return finding.details[:1] if finding.kind == "unsupported" else finding.details
+    """Their labels without the prefix that all share."""
+    shown = finding.details[:1] if finding.kind == "unsupported" else finding.details
+    return [replace(node, label=_folded(finding, node.label)) for node in shown if node.label not in finding.carriers]
+
+
+def _folded(finding: Finding, label: str) -> str:
+    return f"...{label[len(prefix) - 1 :]}" if (prefix := _prefix(finding)) else label
+
+
+def _prefix(finding: Finding) -> str:
+    return "" if finding.kind == "unsupported" else words.shared_prefix(finding.nodes)
+
+
+def origin(finding: Finding) -> Rows:
+    rows = []
+    if item := finding.origin:
+        rows.append(("origin", words.origin(item)))
+        if item.became:
+            made = f"one {item.became[0]}" if len(item.became) == 1 else listing(item.became, 8).replace(", ", " + ")
+            rows.append(
+                ("became", f"{listing([kind for _, kind in finding.leading], 12).replace(', ', ' + ')} became {made}")
+            )
+    for fails, heading in ((True, "wrong on"), (False, "right on"), (None, "not run on")):
+        named = [f"{v.engine}{f' ({v.detail})' * bool(v.detail)}" for v in finding.versions if v.fails is fails]
+        rows += [(heading, ", ".join(named))] * bool(named)
+    return rows
 
 
 def group_facts(group: Sequence[Finding]) -> Rows:
     """All that follows the nodes that are shown in detail."""
     first = group[0]
-    rest = first.nodes[len(detailed(first)) :]
+    rest = [_folded(first, label) for label, _ in first.leading[len(detailed(first)) :]]
     most = len(rest) if first.kind == "unsupported" else 6
     rows = [("and" if first.details else "nodes", listing(rest, most))] if rest else []
+    if first.carriers:
+        rows.append(("carried by", listing([_folded(first, label) for label in first.carriers], 12)))
+    rows += [("... is", _prefix(first)[:-1])] * bool(_prefix(first))
     elsewhere = [("also at", " > ".join([*other.scope, other.nodes[-1]])) for other in group[1:] if other.nodes]
     return rows + facts(first) + _few(elsewhere)
 
@@ -56,6 +86,7 @@ def facts(finding: Finding) -> Rows:
         if not held
     ]
     rows += [("opinion", finding.opinion.text)] if finding.opinion else []
+    rows += origin(finding)
     return rows + [("cure", finding.switch)] * bool(finding.switch)
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections.abc import Iterable, Sequence
 
-from ..records import ROUNDING_KINDS, Difference, Failure, Finding, Measure, Report
+from ..records import ROUNDING_KINDS, Difference, Failure, Finding, Measure, Origin, Report
 
 # Scripts written for MNN's testMNNFromOnnx.py search the output for these.
 SUCCESS, ERROR, FIRST_NODE = "TEST_SUCCESS", "TESTERROR", "First Error Node is :"
@@ -29,6 +30,15 @@ MEASURED = {
     "overall cosine": "lowest of {} calls",
     "detections": "of {} on both engines",
 }
+ORIGINS = {
+    "import": "the import of the ONNX op",
+    "pass": "the pass",
+    "geometry": "geometry at run time",
+    "kernel": "the kernel",
+    "unknown": "unknown",
+}
+PAIR = {"QuantizeLinear", "DequantizeLinear"}
+LONG_PREFIX = 12
 STAGES = {"convert": "while converting", "load": "while loading", "run": "while running"}
 
 
@@ -95,11 +105,35 @@ def failure(item: Failure) -> str:
 
 
 def ops(finding: Finding) -> str:
-    return (
-        listing(sorted(set(finding.op_types)))
-        if finding.kind == "unsupported" or len(finding.nodes) > 12
-        else " + ".join(finding.op_types)
-    )
+    """Without the nodes that only carry a tensor, or that quantise it around a layer."""
+    kinds = [kind for _, kind in finding.leading]
+    if finding.kind == "unsupported" or len(kinds) > 12:
+        return listing(sorted(set(kinds)))
+    layers = [kind for kind in kinds if kind not in PAIR]
+    return f"quantised {' + '.join(layers)}" if layers and PAIR.issubset(kinds) else " + ".join(kinds)
+
+
+def shared_prefix(labels: Sequence[str]) -> str:
+    """Up to a separator, if that is worth leaving out."""
+    found = re.match(r".*[/.]", os.path.commonprefix([label[:-1] for label in labels]), re.DOTALL)  # noqa: RUF071
+    return found[0] if found and len(labels) > 1 and len(found[0]) >= LONG_PREFIX else ""
+
+
+def root(finding: Finding) -> str:
+    """The named part of the engine that it comes from, whatever its ops; empty if none is known."""
+    item = finding.origin
+    return f"{item.stage}: {' + '.join(item.names)}" if item and item.names else ""
+
+
+def cause(finding: Finding) -> str:
+    """A title for all the findings of a triage that share this one's cause."""
+    return f"The {root(finding).replace(':', '', 1)}, as in {ops(finding)}" if root(finding) else title(finding)
+
+
+def origin(item: Origin) -> str:
+    names = (" and " if item.proven else " or ").join(item.names)
+    where = ORIGINS[item.stage] + (f" {names}" if item.stage == "pass" else f" ({names})" * bool(names))
+    return where if item.stage == "unknown" else f"{where}, {'proven' if item.proven else 'a suspect'}: {item.reason}"
 
 
 def title(finding: Finding) -> str:
@@ -140,7 +174,8 @@ def headline(report: Report) -> str:
             else f"differs from {reference} on {wrong} of {count(len(report.tensors), 'tensor')}"
         )
         return f"{target} {what}." + (" The cause could not be proven." if first else "")
-    place = f"{ops(first)} ({listing(first.nodes, 2 if sum(map(len, first.nodes[:2])) < 50 else 1)})"
+    labels = [label for label, kind in sorted(first.leading, key=lambda item: item[1] in PAIR)]
+    place = f"{ops(first)} ({listing(labels, 2 if sum(map(len, labels[:2])) < 50 else 1)})"
     if first.kind == "range":
         sentence = f"{target} goes beyond what float16 can hold in {place}"
     elif first.kind == "precision" and not first.contributions:

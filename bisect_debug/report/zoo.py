@@ -33,7 +33,7 @@ def notable(triage: Triage) -> list[tuple[str, str, str]]:
 def lines(triage: Triage) -> Iterator[terminal.Line]:
     for number, cause in enumerate(triage.causes, 1):
         yield terminal.line(
-            f"{number}. {words.title(cause.finding)}, in {words.count(len(cause.models), 'model')}", "bold"
+            f"{number}. {words.cause(cause.finding)}, in {words.count(len(cause.models), 'model')}", "bold"
         )
         example = f"{cause.example}: {words.listing(cause.finding.nodes)}"
         yield from terminal.table([("smallest", example), ("models", words.listing(cause.models, 10))], indent=3)
@@ -52,7 +52,7 @@ def markdown(triage: Triage) -> str:
         return ["", *(f"| {' | '.join(row)} |" for row in cells), *more] if rows else []
 
     causes = [
-        (words.title(cause.finding), str(len(cause.models)), cause.example, words.listing(cause.finding.nodes))
+        (words.cause(cause.finding), str(len(cause.models)), cause.example, words.listing(cause.finding.nodes))
         for cause in triage.causes
     ]
     parts = [f"### {_escaped(headline(triage))}"]

@@ -15,7 +15,7 @@ from ..experiment.oracle import OutOfTime
 from ..explain import cures, describe, opinion
 from ..graph import quantised
 from ..graph.heads import WEIGHTED
-from ..records import Opinion, Report, Unchecked
+from ..records import Finding, Opinion, Report, Unchecked
 from ..tolerance import from_options
 from ..verdict.comparison import Comparison
 from ..verdict.model import Model
@@ -98,12 +98,11 @@ def _described(report: Report, searched: Searched) -> Report:
     model, comparison, diagnosis = searched.model, searched.comparison, searched.diagnosis
     oracle, findings, tried = model.oracle, [], set[str]()
     oracle.deadline, deadline = math.inf, oracle.deadline  # what was found is described, however late
-    for fault in diagnosis.faults:
+    for number, fault in enumerate(diagnosis.faults):
         finding = describe.finding(fault, details=not oracle.stopped)
         if finding.cause not in tried and not oracle.stopped and comparison.whole.passes is not YES:
-            tried.add(finding.cause)
-            switch = cures.switch(oracle, fault, comparison, model.path, thorough=bool(model.options.fix))
-            finding = replace(finding, switch=switch)
+            tried.add(finding.cause)  # its repeats are shown with it
+            diagnosis.faults[number], finding = _explained(fault, searched)
         asked = None if oracle.stopped else searched.opinions.get(fault.observation)
         findings.append(replace(finding, opinion=asked.result() if asked else None))
     spared, advice = cures.kept_in_float32(oracle, diagnosis.faults, comparison) if not oracle.stopped else ((), ())
@@ -117,3 +116,18 @@ def _described(report: Report, searched: Searched) -> Report:
         keep_float32=spared,
         probes=tuple(oracle.probes),
     )
+
+
+def _explained(fault: Fault, searched: Searched) -> tuple[Fault, Finding]:
+    from ..origin import carriers, stage, versions
+
+    model, oracle = searched.model, searched.model.oracle
+    oracle.progress("looking for the cause in the engine")
+    switch = cures.switch(oracle, fault, searched.comparison, model.path, thorough=bool(model.options.fix))
+    origin = None if fault.rounding or not fault.nodes else stage.origin(oracle, fault)
+    if not (origin and origin.stage == "pass" and origin.proven):  # a pattern that is fused needs all its nodes
+        fault = carriers.without_carriers(oracle, fault)
+    if origin and fault.core:
+        origin = replace(origin, became=stage.became(oracle, fault.core))
+    tried = tuple(versions.versions(oracle, fault))
+    return fault, replace(describe.finding(fault), switch=switch, origin=origin, versions=tried)

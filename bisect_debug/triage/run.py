@@ -104,7 +104,7 @@ def _causes(models: Sequence[TriagedModel]) -> tuple[Cause, ...]:
     """The most widespread first."""
     groups: dict[str, dict[str, Finding]] = {}
     for model in sorted(models, key=lambda model: (model.model_bytes, model.name)):
-        for finding in model.report.findings:
-            groups.setdefault(finding.cause, {}).setdefault(model.name, finding)
+        for finding, *_ in words.grouped(model.report.findings):  # the first of its repeats has the origin
+            groups.setdefault(words.root(finding) or finding.cause, {}).setdefault(model.name, finding)
     causes = (Cause(cause, tuple(sorted(found)), *next(iter(found.items()))) for cause, found in groups.items())
     return tuple(sorted(causes, key=lambda item: (-len(item.models), item.cause)))

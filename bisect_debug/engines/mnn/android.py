@@ -28,15 +28,15 @@ NO_TUNING = 1  # on a GPU, the number of threads is a mask
 
 class AndroidMnn(Mnn):
     defaults: ClassVar[Mapping[str, str]] = {**Mnn.defaults, "adb": "", "tools": "/data/local/tmp/MNN"}
-    patchable = False
+    patchable = takes_hints = False
     noise = rf"^(Test |Use |cpuIds|Run for|Skip check|Write |Has input|\w+=\S* in main|main, \d+).*|{Mnn.noise}"
 
     def __init__(self, options: Mapping[str, str], printed: Callable[[], str]) -> None:
         self._ran = False
         super().__init__(options, printed)
         self.static_ways = {}
-        if self.session:
-            raise CannotCheck("ModuleBasic.out runs a model through the Module API only. Leave out api=session.")
+        if self.session or self.dynamic or not self.fusion:
+            raise CannotCheck("ModuleBasic.out runs a model in one way only. Leave out api=, fusion= and loading=.")
         if not shutil.which("adb"):
             raise CannotCheck("There is no adb on the PATH. Install Android's platform tools.")
         tools = self.options["tools"]

@@ -39,13 +39,13 @@ REFUSED_MODEL = (
 
 class NativeMnn(Mnn):
     defaults: ClassVar[Mapping[str, str]] = {**Mnn.defaults, "converter": ""}
-    patchable = False
+    patchable = takes_hints = False
     noise = f".*(NotAnOp|Converted Failed).*|{Mnn.noise}"
 
     def __init__(self, options: Mapping[str, str], printed: Callable[[], str]) -> None:
         super().__init__(options, printed)
         self.static_ways = {}
-        if self.session or not self.winograd:
+        if self.session or self.hints() or self.dynamic:
             raise CannotCheck(
                 "MNNConvert runs a model through the Module API only, with no hints. Add converter=pymnn."
             )

@@ -33,7 +33,7 @@ MODULE = """\
 runtime = MNN.nn.create_runtime_manager(({config!a},))
 for hint in {hints!a}.items():
     runtime.set_hint(*hint)
-net = MNN.nn.load_module_from_file("model.mnn", list(feeds), names, runtime_manager=runtime)
+net = MNN.nn.load_module_from_file("model.mnn", list(feeds), names, runtime_manager=runtime{dynamic})
 results = net.forward(variables)
 """
 NATIVE = """\
@@ -62,8 +62,8 @@ results = [dumped[name] for name in names]
 """
 
 
-def by_module(config: Mapping[str, int], hints: Mapping[int, int]) -> str:
-    return WHEEL + MODULE.format(config=dict(config), hints=dict(hints)) + READ
+def by_module(config: Mapping[str, int], hints: Mapping[int, int], dynamic: bool) -> str:
+    return WHEEL + MODULE.format(config=dict(config), hints=dict(hints), dynamic=", dynamic=True" * dynamic) + READ
 
 
 def by_session(config: Mapping[str, int], hints: Mapping[int, int]) -> str:

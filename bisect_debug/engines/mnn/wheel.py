@@ -15,23 +15,35 @@ import numpy as np
 
 from ...arrays import Array, Value, Values, is_float, type_text
 from ...errors import CannotCheck
-from ..protocol import HALF_ROUNDING, INT8_ROUNDING, CannotExchange, Engine, Loaded, Refused, Script, Unsupported
+from ..protocol import HALF_ROUNDING, INT8_ROUNDING, CannotExchange, Engine, Loaded, Refused, Script, Trace, Unsupported
 from . import compression
 from . import options as given
 from . import script as scripts
+from . import trace as traces
 from .file import require_weights, tensor_names, weight_file, weighted_layers
 from .session import open_session
 
 DEVICES = {"cpu": 0, "metal": 1, "cuda": 2, "opencl": 3, "nn": 5, "opengl": 6, "vulkan": 7}
 SWITCHES = {
+    "--targetVersion=1.0": {"Clip", "Erf", "InstanceNormalization", "MatMul", "ReduceMean", "Tanh"},  # older fusions
     "--useGeluApproximation=0": {"Erf", "Gelu", "Tanh"},
     "--convertMatmulToConv=0": {"Einsum", "Gemm", "MatMul"},
     "--useOriginRNNImpl": {"GRU", "LSTM", "RNN"},
     "--groupConvNative": {"Conv", "ConvTranspose"},
 }
 PRECISIONS = {"normal": 0, "high": 1, "low": 2}
-WINOGRAD_LEVEL = 3  # of MNN's hints
-WINOGRAD_OFF = "Winograd convolution off: set_hint(3, 0) on the runtime manager, or mnn:winograd=off here"
+WINOGRAD_LEVEL, GEOMETRY_MASK, ALL_BUT_REGION_FUSION = 3, 4, 0xFFFE  # of MNN's hints
+# As an application turns each off.
+CALLS = {
+    ("winograd", "off"): "Winograd convolution off: set_hint(3, 0) on the runtime manager",
+    ("fusion", "off"): "region fusion off: set_hint(4, 65534) on the runtime manager",
+    ("loading", "dynamic"): "op-by-op loading: load_module_from_file(..., dynamic=True)",
+}
+STAGES = {
+    "winograd": ("kernel", "Winograd convolution"),
+    "fusion": ("geometry", "region fusion"),
+    "loading": ("geometry",),
+}
 LAYOUTS = ("NCHW", "NHWC", "NC4HW4")
 ROUTINE = (
     "The device supports|CPU Group|Don't has bizCode|Start to |ONNX Model (ir|opset) version|(in|out)putTensors"
@@ -49,9 +61,13 @@ class Mnn(Engine):
         "api": "module",
         "memory": "normal",
         "winograd": "on",
+        "fusion": "on",
+        "loading": "static",
         "plan": "",  # a compression file's text, or "none". With either, a .mnn file is converted again.
     }
-    run_options = ("api", "memory", "precision", "threads", "winograd")
+    run_options = ("api", "memory", "precision", "threads", "winograd", "fusion", "loading")
+    stages = STAGES
+    takes_hints = True
     patchable = forkable = True
     noise = rf"^(\[\d\d:\d\d:\d\d\] \S*:\d+: )?(({ROUTINE}).*)?"
 
@@ -75,6 +91,14 @@ class Mnn(Engine):
         self.rounding = self._rounding()
         self.notes += given.surprises(self.arguments)
         self.winograd = self.choice("winograd", {"on": True, "off": False})
+        self.fusion = self.choice("fusion", {"on": True, "off": False})
+        self.dynamic = self.choice("loading", {"static": False, "dynamic": True})
+        self.is_plain = not (
+            self.session or self.half or self.device or self.memory or self.threads > 1 or self.hints()
+        )
+        if self.dynamic and not self.is_plain:
+            raise CannotCheck("With loading=dynamic MNN ignores its other run-time options. Leave them out.")
+        self.patchable = self.patchable and not self.dynamic
         self.float32 = {"precision": "high"}
         self.check_precision()
         if self.device:
@@ -115,14 +139,34 @@ class Mnn(Engine):
             self.plan.require_applied(weighted_layers(program))
 
     def switches(self, op_types: Collection[str]) -> Mapping[str, Mapping[str, str]]:
-        found = {WINOGRAD_OFF: {"winograd": "off"}} if "Conv" in op_types and self.winograd and self.half else {}
+        found = {}
         for switch, affected in SWITCHES.items():
             if not affected.isdisjoint(op_types) and switch.split("=")[0] not in self.options["args"]:
                 arguments = shlex.join([*self.arguments, switch])
                 found[f"MNNConvert -f ONNX --modelFile MODEL.onnx --MNNModel MODEL.mnn {arguments}"] = {
                     "args": arguments
                 }
+        useful = {
+            "winograd": "Conv" in op_types and self.half,
+            "fusion": self.takes_hints,
+            "loading": self.takes_hints and self.is_plain,
+        }
+        for (key, value), call in CALLS.items():
+            if useful[key] and self.options[key].lower() != value:
+                found[f"{call}, or mnn:{key}={value} here"] = {key: value}
         return found
+
+    def trace(self, model: Path, folder: Path) -> Trace | None:
+        program = folder / "model.mnn"
+        self.call_converter(
+            ["-f", "ONNX", "--modelFile", str(model), "--MNNModel", str(program), *self.arguments, "--dumpPass"]
+        )
+        if "[DumpPass]" not in (printed := self.printed()):  # before MNN 3.4
+            return None
+        return traces.read(printed, program) if program.exists() else Trace(stage=self.stage_of(printed))
+
+    def stage_of(self, printed: str) -> str:
+        return traces.stage_of(printed)
 
     def call_converter(self, arguments: list[str]) -> None:
         self.tools.mnnconvert(["mnnconvert", *arguments])
@@ -134,7 +178,10 @@ class Mnn(Engine):
         return {"backend": self.device, "precision": self.precision, "numThread": self.threads, "memory": self.memory}
 
     def hints(self) -> dict[int, int]:
-        return {} if self.winograd else {WINOGRAD_LEVEL: 0}
+        return {
+            **({} if self.winograd else {WINOGRAD_LEVEL: 0}),
+            **({} if self.fusion else {GEOMETRY_MASK: ALL_BUT_REGION_FUSION}),
+        }
 
     def load(self, program: Path, feeds: Values, outputs: Sequence[str]) -> Loaded:
         known = tensor_names(program)
@@ -149,7 +196,9 @@ class Mnn(Engine):
             runtime.set_hint(*hint)
         self.check_device()
         try:
-            net = self.mnn.nn.load_module_from_file(str(program), inputs, list(outputs), runtime_manager=runtime)
+            net = self.mnn.nn.load_module_from_file(
+                str(program), inputs, list(outputs), runtime_manager=runtime, dynamic=self.dynamic
+            )
         except SystemError:
             raise Refused("load") from None
         self.check_device()
@@ -183,7 +232,9 @@ class Mnn(Engine):
 
     def script_parts(self) -> tuple[str, dict[str, str]]:
         """The lines that convert and run the model, and the programs that they need."""
-        return (scripts.by_session if self.session else scripts.by_module)(self.config(), self.hints()), {}
+        if self.session:
+            return scripts.by_session(self.config(), self.hints()), {}
+        return scripts.by_module(self.config(), self.hints(), self.dynamic), {}
 
     def check_precision(self) -> None:
         if self.precision == PRECISIONS["low"] and not self.device and "fp16:0" in self.printed():

@@ -52,6 +52,8 @@ class Traits:
     can_spare: bool
     cleanup: list[str]
     pace: float
+    stages: dict[str, list[str]]
+    passes: list[str]
     noise: str
     renewable: bool  # a clean process takes this one's place within milliseconds
 

@@ -26,7 +26,7 @@ class RemoteWorker(Worker):
     def convert_to(
         self, model: Path, folder: Path, variant: dict[str, str], whole: bool, allowed: Allowance, fill: int
     ) -> str:
-        source, there = self._copied(model), f"files/{next(_numbers)}"
+        source, there = self.places(model, folder)
         made = PurePosixPath(super().convert_to(Path(source), Path(there), variant, whole, allowed, fill))
         if made.as_posix().endswith(source):
             return str(model)
@@ -37,6 +37,9 @@ class RemoteWorker(Worker):
             content.tofile(file)
         self._remember(folder / made.name, there)
         return str(folder / made.name)
+
+    def places(self, model: Path, folder: Path) -> tuple[str, str]:
+        return self._copied(model), f"files/{next(_numbers)}"
 
     def located(self, program: Program) -> str:
         return self._copied(Path(program.location))

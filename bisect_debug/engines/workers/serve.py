@@ -66,19 +66,18 @@ class Server:
             "can_spare": bool(engine.can_spare),
             "cleanup": list(engine.cleanup),
             "pace": resources.pace(),
+            "stages": {key: list(names) for key, names in engine.stages.items()},
+            "passes": list(engine.passes),
             "noise": engine.noise,
             "renewable": self.supervised,
         }
 
     def convert(self, model: str, folder: str, variant: dict[str, str], whole: bool) -> str:
-        model, folder = str(self.home / model), str(self.home / folder)
-        os.makedirs(folder, exist_ok=True)
-        os.chdir(folder)
-        engine = self._engine(variant)
+        engine, private = self._engine(variant), self._enter(folder)
         try:
-            program = engine.convert(Path(model), Path(folder))
+            program = engine.convert(self.home / model, private)
         finally:
-            resources.require_room(Path(folder))
+            resources.require_room(private)
         if whole:
             engine.verify(Path(program))
         return str(program)
@@ -111,6 +110,16 @@ class Server:
 
     def switches(self, op_types: Sequence[str]) -> dict[str, dict[str, str]]:
         return {command: dict(options) for command, options in self.engines[()].switches(op_types).items()}
+
+    def without(self, passes: Sequence[str]) -> dict[str, dict[str, str]]:
+        return {command: dict(options) for command, options in self.engines[()].without(passes).items()}
+
+    def trace(self, model: str, folder: str, variant: dict[str, str]) -> dict[str, Any] | None:
+        trace = self._engine(variant).trace(self.home / model, self._enter(folder))
+        return dataclasses.asdict(trace) if trace else None
+
+    def stage_of(self, printed: str) -> str:
+        return self.engines[()].stage_of(printed)
 
     def script(self, feeds: Values, expected: Values) -> dict[str, Any] | None:
         script = self.engines[()].script(feeds, expected)
@@ -152,6 +161,11 @@ class Server:
 
     def stir(self) -> None:
         self._ballast = heap.stirred()
+
+    def _enter(self, folder: str) -> Path:
+        (path := self.home / folder).mkdir(parents=True, exist_ok=True)
+        os.chdir(path)
+        return path
 
     def _engine(self, variant: dict[str, str]) -> Engine:
         key, plain = tuple(variant.items()), self.engines[()]

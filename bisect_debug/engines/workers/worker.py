@@ -16,7 +16,7 @@ from typing import Any
 
 from ...arrays import Value, Values
 from ...errors import CannotCheck
-from ..protocol import Script
+from ..protocol import Script, Trace
 from .connection import Connection, EngineFailed, Traits
 from .limits import Allowance
 from .scratch import Scratch
@@ -124,16 +124,11 @@ class Worker:
 
     def execute(self, script: Path, environment: Mapping[str, str], python: str) -> tuple[int, str]:
         """A reproducer, run where the engine is: its exit status and what it printed."""
-        variables = {
-            **os.environ,
-            **environment,
-            "TARGET_PYTHON": python,
-            "TMPDIR": str((scratch := self.scratch()).path),
-        }
+        scratch = self.scratch()
+        variables = {**os.environ, **environment, "TARGET_PYTHON": python, "TMPDIR": str(scratch.path)}
         done = subprocess.run(
             [python or sys.executable, str(script)], capture_output=True, env=variables, text=True, errors="replace"
         )
-        del scratch
         return done.returncode, done.stdout + done.stderr
 
     def run(
@@ -172,8 +167,25 @@ class Worker:
         return None if names is None else frozenset(names)
 
     def switches(self, op_types: Sequence[str]) -> dict[str, Variant]:
-        offered = self._routine("switches", list(op_types))
-        return {command: tuple(options.items()) for command, options in offered.items()}
+        return _variants(self._routine("switches", list(op_types)))
+
+    def without(self, passes: Sequence[str]) -> dict[str, Variant]:
+        return _variants(self._routine("without", list(passes)))
+
+    def trace(self, model: Path, allowed: Allowance, variant: Variant = ()) -> Trace | None:
+        """Of a conversion that fails, only the stage that it was in."""
+        if self.converter:
+            return self.converter.trace(model, allowed, variant)
+        scratch = self.scratch()
+        try:
+            fields = self._work("trace", *self.places(model, scratch.path), dict(variant), allowed=allowed, fill=0)
+        except EngineFailed as error:
+            return Trace(stage=self._routine("stage_of", error.failure.message))
+        return Trace(**fields) if fields else None
+
+    def places(self, model: Path, folder: Path) -> tuple[str, str]:
+        """Where this worker finds a model, and a folder whose content is not needed here."""
+        return str(model.absolute()), str(folder)
 
     def script(self, feeds: Values, expected: Values) -> Script | None:
         fields = self._routine("script", dict(feeds), dict(expected))
@@ -229,3 +241,7 @@ class Worker:
             "variant": dict(program.variant),
             "layouts": dict(layouts or {}),
         }
+
+
+def _variants(switches: Mapping[str, Mapping[str, str]]) -> dict[str, Variant]:
+    return {command: tuple(options.items()) for command, options in switches.items()}

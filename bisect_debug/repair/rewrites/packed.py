@@ -25,6 +25,7 @@ def _first(site: Site, name: str, count: int) -> str:
 @rewrite("wrote it as a MatMul of its unpacked weights", "MatMulNBits", rounds=True)
 def packed_product(site: Site) -> str:
     inner, outer, bits, block = (site.attribute(name, 4) for name in ("K", "N", "bits", "block_size"))
+    require(site.opset >= 10)
     require(bits in (2, 4, 8) and not site.operand(4) and site.example(site.operand(0)).dtype == np.float32)
     blocks, zeros = -(-inner // block), site.operand(3)
     each = np.array([outer, blocks, 1], np.int64)

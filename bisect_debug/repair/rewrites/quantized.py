@@ -63,7 +63,22 @@ def in_floats(site: Site) -> str:
 
 @rewrite("wrote it as a MatMul of floats", "MatMulInteger")
 def integer_product(site: Site) -> str:
-    return site.cast(site.op("MatMul", centred(site, 0, 2, -2), centred(site, 1, 3, -1)), np.int32)
+    """Constant weights get two more rows, which meet zeros: the lowest and the highest integer of their type.
+
+    A converter that stores each column in 8 bits then finds steps of exactly 1, and so loses nothing.
+    """
+    left, right, weights = centred(site, 0, 2, -2), centred(site, 1, 3, -1), site.example(site.operand(1))
+    if site.is_constant(site.operand(1)) and weights.ndim == 2 and site.opset >= 11:
+        limits, rank = np.iinfo(weights.dtype), site.example(site.operand(0)).ndim
+        ends = site.op(
+            "Expand", np.array([[limits.min], [limits.max]], np.float32), np.array([2, weights.shape[1]], np.int64)
+        )
+        ends = site.op("Sub", ends, along(site, site.operand(3), -1, 2)) if site.operand(3) else ends
+        left, right = (
+            site.op("Pad", left, np.array([0] * (2 * rank - 1) + [2], np.int64)),
+            site.op("Concat", right, ends, axis=0),
+        )
+    return site.cast(site.op("MatMul", left, right), np.int32)
 
 
 @rewrite("wrote it as a Conv of floats", "ConvInteger")

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from ..arrays import is_float
 from ..experiment.experiment import Doubt, Experiment, Form, Isolation, Repeat
-from ..experiment.observation import YES
+from ..experiment.observation import NO, YES, Observation
 from ..experiment.oracle import Oracle
 from ..experiment.readings import Readings
 from ..graph.index import reach
@@ -18,6 +18,7 @@ from ..search.shrink import Nodes
 from .remainder import Remainder
 
 HEALING = "checking the model with the reference's values in place"
+FAILS = "they run only together with a finding"
 MAX_HIDDEN = 24  # nodes between a fault and the next tensor that survives conversion
 
 
@@ -31,10 +32,15 @@ def patched(rest: Remainder, nodes: Nodes, oracle: Oracle) -> Remainder | None:
     if (visible := _between_readings(rest, nodes, readings)) is None:
         return None
     removed = _removable(rest, visible)
-    if (
-        removed > nodes
-        and rest.prober(oracle).observe(removed - nodes, Form.SHIELDED, repeat=Repeat.BOTH_FILLS).passes is not YES
-    ):
+    beside = (
+        rest.prober(oracle).observe(removed - nodes, Form.SHIELDED, repeat=Repeat.BOTH_FILLS)
+        if removed > nodes
+        else Observation()
+    )
+    checked, reasons = (
+        _accounted(rest, nodes, removed, oracle) if beside.unknown else (set(removed), dict(rest.reasons))
+    )
+    if beside.passes is NO or FAILS in reasons.values():
         return None
     # Operands that read right are run again too: reading may undo a fusion whose error this fault swallows.
     left, outputs = _left(rest, removed, graph.entries(visible))
@@ -47,7 +53,7 @@ def patched(rest: Remainder, nodes: Nodes, oracle: Oracle) -> Remainder | None:
     experiment = replace(
         rest.experiment, nodes=left, form=Form.PATCHED, outputs=outputs, base=base.model, isolation=_isolation(rest)
     )
-    healed = _settling(rest, removed, left).observed(experiment, oracle)
+    healed = replace(_settling(rest, checked, left), reasons=reasons).observed(experiment, oracle)
     # Outputs that agree speak for themselves. If they differ, a name may have had another meaning.
     outputs_differ = any(not item.agrees and item.name in case.outputs for item in healed.wrong.differences)
     took_effect = outputs_differ and not healed.observation.is_like(rest.observation)
@@ -67,14 +73,20 @@ def cut_out(rest: Remainder, nodes: Nodes, oracle: Oracle, doubt: Doubt = Doubt.
     return _converted(rest, nodes, prober.closed(reach(removed, unfeedable)), oracle, doubt)
 
 
-def _converted(rest: Remainder, blamed: Nodes, removed: Nodes, oracle: Oracle, doubt: Doubt) -> Remainder:
+def _accounted(rest: Remainder, blamed: Nodes, removed: Nodes, oracle: Oracle) -> tuple[set[int], dict[int, str]]:
+    """Of the nodes that go with a fault: those that are done with, and why the others are not."""
     prober, checked, reasons = rest.prober(oracle), set(blamed), dict(rest.reasons)
     for node in sorted(removed - blamed):  # taken out with the fault, so each needs an experiment of its own
         seen = prober.observe(prober.closed([node]), Form.SHIELDED, repeat=Repeat.BOTH_FILLS)
         if seen.passes is YES:
             checked |= seen.covered
         else:
-            reasons[node] = seen.unknown or "they run only together with a finding"
+            reasons[node] = seen.unknown or FAILS
+    return checked, reasons
+
+
+def _converted(rest: Remainder, blamed: Nodes, removed: Nodes, oracle: Oracle, doubt: Doubt) -> Remainder:
+    checked, reasons = _accounted(rest, blamed, removed, oracle)
     left, outputs = _left(rest, _removable(rest, removed), rest.case.graph.entries(removed))
     flaky = Doubt.FLAKY in (doubt, rest.observation.doubt) or rest.experiment.isolation.doubt is Doubt.FLAKY
     isolation = Isolation(Repeat.COUNTED, Doubt.FLAKY) if flaky else replace(_isolation(rest), doubt=doubt)

@@ -11,12 +11,13 @@ from ..experiment.experiment import Form
 from ..experiment.observation import YES
 from ..experiment.readings import Readings
 from ..graph.cut import OWN
+from ..graph.index import reach
 from ..records import Difference
 from ..tolerance import compare
 from . import halves
 from .prober import Prober
 
-ROUNDS = 3
+ROUNDS, MAX_FUSED = 3, 24
 Measure = Callable[[Value, Value], Any]
 
 
@@ -66,10 +67,18 @@ def _is_borne_out(item: TensorError, after: list[TensorError]) -> bool:
 
 def _errors(prober: Prober, readings: Readings, extra: Measure) -> Iterator[tuple[str, TensorError]]:
     """One run of the reference a portion, in which every node reads the target's tensors."""
-    values, oracle = prober.case.values, prober.oracle
-    for nodes in values.portions.nodes:
+    values, graph, oracle = prober.case.values, prober.case.values.graph, prober.oracle
+
+    def hidden(node: int) -> list[int]:
+        return graph.producers(n for n in graph.operands[node] if n not in graph.static and readings.raw(n) is None)
+
+    for portion in values.portions.nodes:
         oracle.check_time()
-        made, entries = [name for node in nodes for name in values.graph.results[node]], values.graph.entries(nodes)
+        made = [name for node in portion for name in graph.results[node]]
+        # A portion may begin inside nodes that the target has fused, which are judged from their operands on.
+        cut_off = [name for name in graph.entries(portion) if name not in graph.static and readings.raw(name) is None]
+        nodes = reach(graph.producers(cut_off), hidden, MAX_FUSED).union(portion)
+        entries = graph.entries(nodes)
         seen = {name: value for name in (*made, *entries) if (value := readings.value(name)) is not None}
         expected = {name: value for name in seen if (value := values.array(name)) is not None}
         names = [name for name in made if name in expected]

@@ -24,6 +24,7 @@ from bisect_debug.engines.workers import heap
 
 from . import measure, models, peers
 from .quantised import requantised, smallest
+from .real import real
 
 
 def minilm():
@@ -194,7 +195,7 @@ def unwritten(folder: Path, arguments: argparse.Namespace) -> Iterator[str]:
 
 
 def main() -> None:
-    every = (speed, healthy, extras, triage, scale, memory, kokoro, unwritten, smallest, requantised)
+    every = (speed, real, healthy, extras, triage, scale, memory, kokoro, unwritten, smallest, requantised)
     parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")

@@ -54,8 +54,8 @@ def run(*command, folder=None, limit: float = 900, watch: bool = False, capped: 
         return Run(seconds, status, log.read(), peak / 2**20, own_seconds, own_peak / 2**20)
 
 
-def once(case: Case, **keywords) -> Run:
-    return run(sys.executable, ONCE, case.model, case.inputs, **keywords)
+def once(case: Case, *flags, **keywords) -> Run:
+    return run(sys.executable, ONCE, case.model, case.inputs, *flags, **keywords)
 
 
 def ours(case: Case, *flags, **keywords) -> tuple[Run, bool]:

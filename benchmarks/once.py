@@ -15,11 +15,11 @@ import numpy as np
 import onnxruntime
 
 
-def on_mnn(model, feeds, outputs):
+def on_mnn(model, feeds, outputs, flags):
     expr = MNN.expr
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", model, "--MNNModel", "once.mnn"])
+        _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", model, "--MNNModel", "once.mnn", *flags])
         module = MNN.nn.load_module_from_file("once.mnn", list(feeds), outputs)
         typed = [
             (x.astype("f4"), expr.float) if x.dtype.kind == "f" else (x.astype("i4"), expr.int) for x in feeds.values()
@@ -29,12 +29,12 @@ def on_mnn(model, feeds, outputs):
         return [result.read().copy() for result in plain]
 
 
-def main(model, inputs):
+def main(model, inputs, *flags):
     reference, arrays = onnxruntime.InferenceSession(model), np.load(inputs)
     feeds = {item.name: arrays[item.name] for item in reference.get_inputs()}
     right = reference.run(None, feeds)
     try:
-        got = on_mnn(os.path.abspath(model), feeds, [item.name for item in reference.get_outputs()])
+        got = on_mnn(os.path.abspath(model), feeds, [item.name for item in reference.get_outputs()], flags)
     except SystemError:
         got = []
     if len(got) < len(right):

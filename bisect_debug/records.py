@@ -12,7 +12,7 @@ CheckName = Literal[
     "follows_fill", "reaches_output", "adds_to_error", "rest_heals", "refused_by_name", "fails_in_file", "needs_shell",
     "narrowed", "steady", "right_for_operands", "errors_add_up", "amplifies", "noise_floor", "iterations_add_up",
     "made_there", "located", "finished", "out_of_range", "right_in_float32", "within_rounding", "adds_in_dump",
-    "right_unquantised", "right_for_weights", "wrong_for_weights", "weights_garbled", "sparing_heals",
+    "right_unquantised", "right_for_weights", "wrong_for_weights", "weights_garbled", "sparing_heals", "fails_again",
 ]  # fmt: skip
 ROUNDING_KINDS = ("precision", "amplified")  # no node is wrong
 EXIT_STATUS: dict[Verdict, int] = {"match": 0, "diverged": 1, "error": 2}

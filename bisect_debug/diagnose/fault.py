@@ -16,6 +16,7 @@ from ..search.shrink import Nodes
 PROOFS: tuple[set[CheckName], ...] = (
     {"control", "fails_alone", "minimal", "lasts_in_place", "own_error"},
     {"control", "fails_alone", "inseparable", "lasts_in_place", "own_error"},
+    {"control", "fails_again", "lasts_in_place"},
     {"control", "refused_by_name", "fails_alone"},
     {"control", "refused_by_name", "rest_heals"},
     {"control", "out_of_range", "fails_alone", "reaches_output"},
@@ -61,6 +62,10 @@ class Fault:
         if len(self.nodes) == 1:
             holding |= TRUE_OF_ONE_NODE - {item.name for item in self.checks}
         return any(needed <= holding for needed in PROOFS)
+
+    @property
+    def fails_alone(self) -> bool:
+        return self.holds("fails_alone") or self.holds("fails_again")
 
     @property
     def span(self) -> Nodes:

@@ -28,6 +28,7 @@ from .locate import (
 from .minimise import confirmed, minimise
 from .prober import Prober
 from .remainder import Remainder
+from .repeats import repeats
 from .shapes import wrong_decider
 from .survey import survey
 from .unsupported import by_message
@@ -38,7 +39,7 @@ SHARE_THAT_MATTERS = 0.1  # of the output's error, for faults that stay within t
 
 @dataclass(frozen=True)
 class Found:
-    faults: list[Fault]  # several only if none matters alone; the largest first
+    faults: list[Fault]  # several if they are repeats of the first, or if none matters alone; then the largest first
     rest: Remainder  # as it was searched, which may be after more runs
     healed: Remainder | None = None  # without the faults, where that came cheap
     notes: tuple[str, ...] = ()
@@ -71,6 +72,10 @@ def find(rest: Remainder, oracle: Oracle, earlier: Sequence[Fault], every: bool 
         ):
             return find(counted, oracle, earlier, every)
         faults = faults or search.as_rounding() or search.first(by_segments)
+    if every and len(faults) == 1 and not (search.healed and search.healed.wrong.passes is YES):
+        faults += repeats(faults[0], rest, search.prober)
+        if faults[1:]:
+            search.healed = heal.patched(rest, frozenset().union(*(fault.nodes for fault in faults)), oracle)
     return Found(faults or [search.last_resort()], rest, search.healed, tuple(search.notes))
 
 

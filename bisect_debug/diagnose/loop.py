@@ -43,7 +43,8 @@ def diagnose(
                 part = _inside(fault, oracle, every)
                 diagnosis.include(part)
                 for item in part.faults:
-                    found(item)
+                    if not item.holds("fails_again"):
+                        found(item)
             rest = looked_at_closely(_without(replace(result, faults=faults), oracle), oracle)
     except (KeyboardInterrupt, OutOfTime, CannotCut) as stop:
         reason = STOPS.get(type(stop), f"could not go on ({stop})")

@@ -147,7 +147,7 @@ class Loss:
             : can_blend * (RANKED_IF_SLOW if self.weights.oracle.is_slow else RANKED)
         ]
         makers = [self.weights.blended([layer]) for layer in chosen]
-        runs = self.weights.tried(makers, self.tolerance, [self.seen.call], doing="ranking the layers")
+        runs = self.weights.tried(makers, self.tolerance, [self.seen.call], fill=0, doing="ranking the layers")
         tried = {layer.name: replace(run, program=None) for layer, run in zip(chosen, runs, strict=True)}
 
         def cost(layer: Layer) -> tuple[float, float]:

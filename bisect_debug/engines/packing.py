@@ -42,7 +42,6 @@ class Packing(abc.ABC):
     """For one set of the user's options."""
 
     suffix: str  # of a converted file
-    lossless: EngineSpec  # the same options, with the weights left alone
     given: Recipe  # the user's
     can_spare: bool  # single layers can be left in floats under it
     rounds_operands: bool  # at run time, to 8 bits

@@ -16,8 +16,14 @@ class EngineSpec:
     ssh: str = ""  # the machine that it runs on; `python` is then a path there
     converter: EngineSpec | None = None  # another worker, which converts much faster
     others: tuple[str, ...] = ()  # further interpreters, whose versions of the engine each finding is tried on
+    exact: tuple[tuple[str, str], ...] = ()  # where its options store weights in fewer bits: those that do not
     packing: str = ""  # module:class of its `Packing`
     shown: str = ""  # stands for `python` in reports
+
+    @property
+    def lossless(self) -> EngineSpec | None:
+        """The same with float weights; None if it has those already."""
+        return replace(self.with_options(self.exact), exact=(), converted="") if self.exact else None
 
     def option(self, key: str) -> str:
         return dict(self.options).get(key, "")

@@ -72,7 +72,7 @@ def write_reproducers(
 def _write(oracle: Oracle, fault: Fault, finding: Finding, folder: Path, anonymize: bool) -> tuple[str, ...]:
     if fault.rounding:
         raise NotReproduced("no node is wrong, so there is no bug to report")
-    if not fault.holds("fails_alone") or fault.observation is None:
+    if not fault.fails_alone or fault.observation is None:
         raise NotReproduced("it was not seen to fail alone")
     if fault.case.against:
         raise NotReproduced("it takes a second model, which a script cannot carry")

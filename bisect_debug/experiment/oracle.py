@@ -86,17 +86,27 @@ class Oracle:
     def of(cls, started: Started, model: Path, options: Options, progress: Callable[[str], None]) -> Oracle:
         reference = Reference(started.workspace, started.reference, started.limits, options.memory_mb << 20)
         oracle = cls(reference, started.target, from_options(options.rtol, options.atol), progress)
-        oracle._shipped[model] = Source(
+        oracle._adopt(started, model)
+        if started.lossless:
+            oracle.lossless._adopt(started.lossless, model)
+        return oracle
+
+    def _adopt(self, started: Started, model: Path) -> None:
+        self._shipped[model] = Source(
             started.source, started.limits.whole, is_shipped=True, is_unrun=True, programs=started.programs
         )
-        return oracle
+
+    @cached_property
+    def lossless(self) -> Oracle:
+        """For the same target with float weights, which may be this one."""
+        return self.on(self.target.spec.lossless or self.target.spec)
 
     def on(self, spec: EngineSpec) -> Oracle:
         """For the same target under other options. Both stop together."""
         if spec == self.target.spec:
             return self
         other = Oracle(self.reference, self.workspace.workers(spec, under_test=True), self.tolerance, self.progress)
-        other.model_rounding, other.read_ahead, other._clock = self.model_rounding, self.read_ahead, self._clock
+        other.model_rounding, other._clock = self.model_rounding, self._clock
         for worker in (other.target.spare, other.target.main):
             worker.start()
         return other

@@ -67,13 +67,14 @@ class Repeats:
                     return again
         return run
 
-    def _clean(self, fills: Sequence[int], doubt: Doubt) -> Observation:
+    def _clean(self, fills: list[int], doubt: Doubt) -> Observation:
         """An earlier probe may have left a process corrupt. Where the runs look unsteady, they are counted."""
         runs = [self._run(self.target.spare, fill, clean=True, stir=True) for fill in fills]
-        if any(run.doubt > Doubt.NONE for run in runs):  # a bad access
-            runs += self._in_new_processes(2)
-        unwritten = any(_looks_unwritten(value) for run in runs for value in run.actual.values())
-        if (unwritten and not self.is_slow) or doubt is Doubt.FLAKY or not all(run.is_like(runs[0]) for run in runs):
+        if any(run.doubt > Doubt.NONE for run in runs):  # a bad access, which another layout of the heap may miss
+            runs += [self._run(self.target.spare, fill, clean=True, stir=True) for fill in fills * 2]
+        if not self.is_slow and any(_looks_unwritten(value) for run in runs for value in run.actual.values()):
+            runs += self._in_new_processes(4)
+        if doubt is Doubt.FLAKY or not all(run.is_like(runs[0]) for run in runs):
             runs += self._in_new_processes(COUNTED_RUNS - len(runs))
         return merged(runs)
 

@@ -26,6 +26,7 @@ class Started:
     limits: Limits
     source: Path  # what the target converts: the untouched file, or one that is converted already
     programs: dict[int, Future[Program]]  # by heap fill
+    lossless: Started | None = None  # the same target with float weights, which a search under lossy options needs
 
 
 def engines(options: Options, workspace: Workspace) -> tuple[Workers, Workers]:
@@ -50,7 +51,7 @@ def start(model: Path, options: Options, workspace: Workspace, *, search: bool, 
     if options.fix and made != source and not target.spec.packing:
         raise CannotCheck(f"{target.spec.name} makes no {made.suffix} file. Give --fix a name that ends in .onnx.")
     limits = Limits(options.timeout, os.path.getsize(model) if os.path.isfile(model) else 0, options.memory_mb << 20)
-    source, programs = Path(target.spec.converted or model), {}
+    source, programs, lossless = Path(target.spec.converted or model), {}, None
     if os.path.isfile(model):  # anything else is refused in a moment, and a pipe would block the converter
         workers = {ZEROS: target.spare, THREES: target.main}
         target.spare.start()
@@ -64,7 +65,11 @@ def start(model: Path, options: Options, workspace: Workspace, *, search: bool, 
             programs[fill] = workspace.submit(
                 partial(workers[fill].convert, source, limits.whole, fill=fill, whole=True)
             )
-    return Started(workspace, reference, target, limits, source, programs)
+        if search and (spec := target.spec.lossless):
+            exact = workspace.workers(spec, under_test=True)
+            early = workspace.submit(partial(exact.spare.convert, model, limits.whole, fill=ZEROS, whole=True))
+            lossless = Started(workspace, reference, exact, limits, model, {ZEROS: early})
+    return Started(workspace, reference, target, limits, source, programs, lossless)
 
 
 def fork_for_second_opinion() -> None:

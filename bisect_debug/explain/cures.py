@@ -22,7 +22,7 @@ from ..verdict.comparison import Comparison
 def curing(oracle: Oracle, fault: Fault) -> Iterator[tuple[str, Variant]]:
     """The switches under which the fault's cut passes, each tried in milliseconds; all if there is no cut."""
     case, cut = fault.case, fault.experiment
-    if fault.kind == "amplified" or not (fault.proven or fault.holds("fails_alone")):
+    if fault.kind == "amplified" or not (fault.proven or fault.fails_alone):
         return
     if oracle.target.spec.converted or case.against:
         return

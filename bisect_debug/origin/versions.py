@@ -17,7 +17,7 @@ from ..report import words
 def versions(oracle: Oracle, fault: Fault) -> Iterator[Version]:
     """The target's own first. None unless the user gave further environments."""
     spec, cut, seen = oracle.target.spec, fault.experiment, fault.observation
-    if not (spec.others and cut and fault.holds("fails_alone")) or seen is None:
+    if not (spec.others and cut and fault.fails_alone) or seen is None:
         return
     yield Version(oracle.target.traits.description, True)
     for python in spec.others:

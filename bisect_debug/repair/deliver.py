@@ -38,7 +38,7 @@ def deliver(model: Model, first: Comparison, searched: Model, failed: Comparison
 
         assert model.oracle.packing
         if searched is model:
-            searched = model.on(model.oracle.on(model.oracle.packing.lossless))
+            searched = model.on(model.oracle.lossless)
             attempt = Attempt(searched, failed, source.name)
         mended = attempt.mended(faults, by_switches=True) if faults else searched
         repair, found = smallest(model, first, mended, attempt, source.name)

@@ -36,7 +36,7 @@ def plans(weights: Weights, calls: Sequence[int]) -> list[Plan]:
             powers[layer.name] = powers.get(layer.name, 0) + power
     layers = [layer for layer in layers if layer.name in powers]
     makers = [weights.blended([replace(layer, weights=lambda item=layer: _rounded(item))]) for layer in layers]  # type: ignore[misc]
-    runs = weights.against_floats(calls).tried(makers, Tolerance(), doing="measuring each layer")
+    runs = weights.against_floats(calls).tried(makers, Tolerance(), fill=0, doing="measuring each layer")
     choices = []
     for layer, run in zip(layers, runs, strict=True):
         sizes = weights.packing.formats(layer)

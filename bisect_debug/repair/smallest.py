@@ -72,7 +72,7 @@ def smallest(
     if original.random:
         raise GaveUp("The model has random ops, which cannot be frozen in a converted file. Give --fix an .onnx name.")
     assert given
-    packing = given if oracle.target.spec == given.lossless else given.beside(oracle.target.spec)
+    packing = given if oracle is original.oracle.lossless else given.beside(oracle.target.spec)
     calls, searched, held = _divided(original, first)
     tolerance = oracle.tolerance
     if attempt.is_quantised and not original.metrics:

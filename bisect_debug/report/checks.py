@@ -7,6 +7,7 @@ from ..records import Check, CheckName
 HOLDS: dict[CheckName, str] = {
     "control": "The target runs a trivial model correctly.",
     "fails_alone": "Cut out and fed the reference's values, it fails in a new process too.",
+    "fails_again": "It is wired like the fault that was proven at {}, and fails in the same way when cut out.",
     "minimal": "With any one of these nodes left out, it no longer fails that way.",
     "inseparable": "These nodes cannot be narrowed further: {}.",
     "lasts_in_place": "It is not the cut that fails: the fault lasts where its results are used.",

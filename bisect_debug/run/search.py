@@ -69,8 +69,9 @@ def _under_lossy_weights(model: Model, lossy: Comparison) -> Searched | None:
 
     oracle, options = model.oracle, model.options
     assert oracle.packing and lossy.every
-    exact = model.on(oracle.on(oracle.packing.lossless))
-    strict = exact.compare_on(lossy.calls, from_options(options.rtol, options.atol))
+    exact = model.on(oracle.lossless)
+    fill = None if options.all_faults or options.fix else lossy.whole.fill  # that one shows what the user saw
+    strict = exact.compare_on(lossy.calls, from_options(options.rtol, options.atol), fill)
     if strict.whole.passes is NO:
         bugs = _searched(exact, strict)
         asked = exact.compare_on(lossy.calls) if model.metrics and not oracle.stopped else strict

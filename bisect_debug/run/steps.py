@@ -29,7 +29,7 @@ from .write import write_files
 
 def run(path: Path, options: Options, search: bool, started: Started, progress: Callable[[str], None]) -> Report:
     oracle = Oracle.of(started, path, options, progress)
-    oracle.read_ahead = search or options.wants_layers
+    oracle.read_ahead = (search and not started.lossless) or options.wants_layers
     try:
         model = Model(oracle, path, options, closer_look)
         comparison = model.compare()

@@ -95,7 +95,11 @@ class Model:
     def on(self, oracle: Oracle) -> Model:
         """The same model and samples, for another target."""
         other = copy.copy(self)
-        other.oracle = oracle
+        other.oracle, oracle.tolerance, oracle.model_rounding = (
+            oracle,
+            self.oracle.tolerance,
+            self.oracle.model_rounding,
+        )
         return other
 
     def compare(self) -> Comparison:
@@ -146,7 +150,10 @@ class Model:
         except Rejected as rejection:
             raise self.reference.refusal(given.values, rejection) from None
 
-    def compare_on(self, samples: Sequence[Answered], tolerance: Tolerance | None = None) -> Comparison:
+    def compare_on(
+        self, samples: Sequence[Answered], tolerance: Tolerance | None = None, fill: int | None = None
+    ) -> Comparison:
+        """With a `fill`, a model that is slow to convert is run under that one only."""
         oracle, notes = self.oracle, list[str]()
         case = self._untouched(samples)
         if oracle.read_ahead and not self.random:
@@ -171,6 +178,8 @@ class Model:
             measures = task.pooled(measure for item in each for measure in item.measures)
             return replace((wrong or each)[0], runs=runs, calls=tuple(samples), measures=measures)
         experiment = replace(self._question(case), tolerance=tolerance or oracle.tolerance)
+        if fill:
+            experiment = replace(experiment, isolation=replace(experiment.isolation, fill=fill, thorough=False))
         fed = observe_in_order(oracle, case, experiment, self.closer_look)
         whole, every, sample = fed.seen, fed.every, samples[fed.every.call][0]
         distinct = {id(samples[n][0]): n for n in reversed(range(len(case.calls))) if samples[n][0] is not sample}

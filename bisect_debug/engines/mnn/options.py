@@ -18,6 +18,7 @@ ANDROID = f"{__package__}.android:AndroidMnn"
 SET_BY_US = ("-f", "--framework", "--modelFile", "--MNNModel", "--testdir", "--JsonFile")
 BY_PRESENCE = ("--fp16", "--hqq", "--saveExternalData", "--saveStaticModel", "--transformerFuse")
 PLAN = "--compressionParamsFile"
+EXTERNAL = "--saveExternalData"
 LOSSY = ("--fp16", "--hqq", "--weightQuant", PLAN)  # as prefixes
 
 
@@ -27,6 +28,9 @@ def resolved(spec: EngineSpec, convert_args: str) -> EngineSpec:
         if not spec.converted.endswith(".mnn"):
             raise CannotCheck(f"model={spec.converted} must name a .mnn file.")
     spec = spec.with_option("args", _checked(f"{spec.option('args')} {convert_args}"))
+    words = shlex.split(spec.option("args"))
+    if weight_bits(words) or any(value_of(words, flag) is not None for flag in ("--fp16", PLAN)):
+        spec = replace(spec, exact=(("args", shlex.join(split(words, (*LOSSY, EXTERNAL))[1])),))
     spec, given = replace(spec, packing=f"{__package__}.packing:MnnPacking"), dict(spec.options)
     places = [key for key in ("emulate", "adb") if key in given]
     if places and (places[1:] or spec.ssh or (spec.python and "emulate" in given) or "converter" in given):

@@ -16,7 +16,7 @@ from . import compression, layers
 from . import options as given
 from .file import weight_file
 
-EIGHT, EXTERNAL = ("--weightQuantBits", "8"), "--saveExternalData"
+EIGHT = ("--weightQuantBits", "8")
 BITS, BLOCKS = (8, 6, 5, 4, 3, 2), (16, 32, 64, 128)
 SCALE_BYTES = 8  # of each block: its lowest weight and its step
 
@@ -27,10 +27,8 @@ class MnnPacking(Packing):
     def __init__(self, spec: EngineSpec) -> None:
         words = shlex.split(spec.option("args"))
         lossy, self._others = given.split(words, given.LOSSY)
-        self._storage, self._others = given.split(self._others, (EXTERNAL,))
-        is_lossy = given.weight_bits(words) or any(given.value_of(words, f) is not None for f in ("--fp16", given.PLAN))
-        self.given = Recipe(tuple(lossy) if is_lossy else ())
-        self.lossless = replace(spec.with_option("args", shlex.join(self._others)), converted="") if is_lossy else spec
+        self._storage, self._others = given.split(self._others, (given.EXTERNAL,))
+        self.given, self._exact = Recipe(tuple(lossy) if spec.exact else ()), spec.exact
         self.can_spare = given.value_of(words, "--fp16") is None
         self.rounds_operands = spec.option("memory").lower() == "low"
         blocks = [Recipe((*EIGHT, "--weightQuantBlock", block, "--hqq")) for block in ("64", "32", "16")]
@@ -38,7 +36,10 @@ class MnnPacking(Packing):
         self.for_layers = [EIGHT, (*EIGHT, "--hqq")]
 
     def beside(self, lossless: EngineSpec) -> Packing:
-        return MnnPacking(lossless.with_option("args", f"{lossless.option('args')} {shlex.join(self.given.flags)}"))
+        flags = shlex.join([*self.given.flags, *self._storage])
+        return MnnPacking(
+            replace(lossless.with_option("args", f"{lossless.option('args')} {flags}"), exact=self._exact)
+        )
 
     def layers(self, program: Path) -> list[Layer]:
         return layers.read(program)

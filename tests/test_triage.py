@@ -34,7 +34,7 @@ def test_every_fixture_gets_its_answer_and_copies_of_a_fault_are_one_cause(cli, 
     for model in done.report["models"]:
         assert [set(item["nodes"]) for item in model["report"]["findings"]] == fixtures.load(model["name"][:-5]).faults
     top = done.report["causes"][0]
-    assert (done.status, top["cause"], len(top["models"])) == (1, "value: Add + MatMul", 7)
+    assert (done.status, top["cause"], len(top["models"])) == (1, "pass: FuseMatMulBias", 8)
     assert top["example"] == min(top["models"], key=lambda name: (zoo / name).stat().st_size)
     assert f"[{len(fixtures.NAMES)}/{len(fixtures.NAMES)}]" in done.err
     assert read_report(tmp_path / "report.json").causes[0].cause == top["cause"]

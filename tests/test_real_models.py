@@ -17,6 +17,7 @@ from bisect_debug import check, debug
 
 from .conftest import blamed
 from .test_evidence import reproduce
+from .test_quantised import KINDS
 
 pytestmark = pytest.mark.real
 DETECTOR = "ch_PP-OCRv4_det_infer.onnx"
@@ -137,6 +138,12 @@ def test_an_old_numpy_and_a_cure_that_an_old_mnn_lacks_lose_no_finding(fetched, 
     assert debug(fixtures.load("healthy_decoys").model, target=old).verdict == "match"
     report = debug(fixtures.load("conv_bias").model, target=old, fix=tmp_path / "fixed.onnx")
     assert blamed(report) == [{"conv", "add"}] and report.repair.written
+
+
+def test_an_old_converter_rounds_weights_without_blame(fetched, tmp_path):
+    old, lossy = f"mnn:python={fetched('old') / 'bin/python'}", "--weightQuantBits 3"
+    report = debug(fixtures.parse(KINDS), target=old, convert_args=lossy, metric="cosine:0.999", fix=tmp_path / "a.mnn")
+    assert [(item.kind, item.proven) for item in report.findings] == [("precision", True)] and report.repair.written
 
 
 def test_an_older_mnn_is_seen_to_lack_a_fault(fetched):

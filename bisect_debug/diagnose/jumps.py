@@ -15,7 +15,6 @@ from ..graph import bodies
 from ..graph.heads import PRODUCTS
 from ..graph.index import reach
 from ..records import Difference
-from ..search.shrink import Nodes
 from ..tolerance import EACH, compare
 from .locate import NEARBY, Clues, Suspect, by_segments
 
@@ -39,18 +38,12 @@ def _leaps(clues: Clues, readings: Readings) -> Iterator[Suspect]:
         actual = readings.value(name)
         return None if actual is None else compare(name, case.array(name), actual, EACH)
 
-    def unit(node: int) -> Nodes:
-        def hidden(other: int) -> list[int]:
-            return [n for n in graph.producers(n for n in graph.operands[other] if not read(n)) if n in prober.within]
-
-        return frozenset(reach([node], hidden))
-
     def results(node: int) -> list[Difference]:
         return list(filter(None, map(read, graph.results[node])))
 
     def above(node: int) -> list[int]:
         """A product mixes all its operands, so one that is right as a whole hides no wrong one."""
-        nodes = unit(node)
+        nodes = readings.unit([node])
         mixes = any(graph.nodes[other].op_type in PRODUCTS for other in nodes)
         if mixes and all(item.relative_error <= readings.tolerance.rtol for item in results(node)):
             return []
@@ -59,7 +52,7 @@ def _leaps(clues: Clues, readings: Readings) -> Iterator[Suspect]:
     doubtful = graph.producers(item.name for item in clues.rest.wrong.differences if not item.agrees)
     for node in sorted(reach(doubtful, above)):
         for seen in (item for item in results(node) if not item.agrees or item.relative_error > ARITHMETIC):
-            nodes = unit(node)
+            nodes = readings.unit([node])
             operands = list(filter(None, map(read, graph.entries(nodes))))
             leaps = all(seen.relative_error > LEAP * item.relative_error for item in operands)
             leaps_each = not seen.agrees and all(seen.score > LEAP * item.score for item in operands)

@@ -70,13 +70,13 @@ def _errors(prober: Prober, readings: Readings, extra: Measure) -> Iterator[tupl
     values, graph, oracle = prober.case.values, prober.case.values.graph, prober.oracle
 
     def hidden(node: int) -> list[int]:
-        return graph.producers(n for n in graph.operands[node] if n not in graph.static and readings.raw(n) is None)
+        return graph.producers(n for n in graph.operands[node] if n not in graph.static and not readings.is_seen(n))
 
     for portion in values.portions.nodes:
         oracle.check_time()
         made = [name for node in portion for name in graph.results[node]]
         # A portion may begin inside nodes that the target has fused, which are judged from their operands on.
-        cut_off = [name for name in graph.entries(portion) if name not in graph.static and readings.raw(name) is None]
+        cut_off = [name for name in graph.entries(portion) if name not in graph.static and not readings.is_seen(name)]
         nodes = reach(graph.producers(cut_off), hidden, MAX_FUSED).union(portion)
         entries = graph.entries(nodes)
         seen = {name: value for name in (*made, *entries) if (value := readings.value(name)) is not None}

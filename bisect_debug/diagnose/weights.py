@@ -21,6 +21,7 @@ from ..experiment.observation import NO, UNKNOWN, VALUE, YES, Observation
 from ..experiment.weights import Layer, Program, Tried, Weights
 from ..graph.heads import WEIGHTED
 from ..graph.index import Graph
+from ..graph.walk import all_nodes
 from ..records import Check, Contribution, Unchecked
 from ..report.words import count, mebibytes
 from ..search.shrink import Nodes
@@ -47,8 +48,12 @@ class Loss:
         if not self._lossy_layers:
             return None
         results = dict(self._tested(self._lossy_layers, self.lossy))
-        wrong = [layer for layer in self._lossy_layers if layer.name in results and results[layer.name].passes is NO]
-        # One that differs with float weights too was misread here, since the model is right with those.
+        garbled = [layer for layer in self._lossy_layers if self._is_garbled(layer)]
+        verdicts = {layer.name: results.get(layer.name, _UNREAD).passes for layer in self._lossy_layers}
+        # A layer whose weights seem to be neither the model's nor those that it computes with was misread here.
+        wrong = [layer for layer in self._lossy_layers if verdicts[layer.name] is NO and layer not in garbled]
+        wrong = [] if wrong and self._is_like_blend else wrong  # then float kernels round just as much
+        # One that differs with float weights too was misread as well, since the model is right with those.
         controls = dict(self._tested([self._exact[layer.name] for layer in wrong], self.weights.exact))
         wrong = [layer for layer in wrong if layer.name in controls and controls[layer.name].passes is YES]
         again = dict(self._tested(wrong, self.lossy, clean=True))
@@ -57,10 +62,12 @@ class Loss:
             for layer in wrong
             if layer.name in again and again[layer.name].passes is NO
         ]
-        faults += [self._bug(layer, None) for layer in self._lossy_layers if self._is_garbled(layer)]
+        faults += [self._bug(layer, None) for layer in garbled if verdicts[layer.name] is YES]
         if faults:
             return Diagnosis(faults, unchecked=self._unchecked(self._lossy_layers, "their loss was not measured"))
-        untested = [layer for layer in self._lossy_layers if results.get(layer.name, _UNREAD).passes is not YES]
+        untested = [layer for layer in self._lossy_layers if verdicts[layer.name] is not YES]
+        if untested and self._is_like_blend:  # the float kernels are right, and with these weights they give the same
+            untested = []
         right = check("right_for_weights", YES, f"{len(self._lossy_layers):,}")
         if untested:
             right = check("right_for_weights", UNKNOWN, f"{len(untested):,} of {len(self._lossy_layers):,}")
@@ -89,6 +96,25 @@ class Loss:
     def _lossy_layers(self) -> list[Layer]:
         return [layer for layer in self.weights.layers_of(self.lossy) if layer.bits and layer.name in self._exact]
 
+    @cached_property
+    def _blend(self) -> Observation:
+        """The float model with all the weights that the lossy one holds, on the call that is shown."""
+        weights, layers = self.weights, self._lossy_layers
+        if not weights.is_one_file or any(layer.weights() is None for layer in layers):
+            return _UNREAD
+        return next(weights.tried([weights.blended(layers)], self.tolerance, [self.seen.call])).seen
+
+    @property
+    def _weights_suffice(self) -> bool:
+        return self._blend.passes is NO and self._blend.error > self.seen.error / 2
+
+    @property
+    def _is_like_blend(self) -> bool:
+        blend, rule = self._blend.actual, allowance.for_any_node(0)
+        return bool(blend) and all(
+            compare(name, blend[name], got, rule).agrees for name, got in self.seen.actual.items()
+        )
+
     def _pattern(self, costliest: Layer) -> str:
         bits = " or ".join(map(str, sorted({layer.bits for layer in self._lossy_layers})))
         held, exact = (layer.weights() for layer in (costliest, self._exact[costliest.name]))
@@ -102,7 +128,7 @@ class Loss:
     def _tested(
         self, layers: Sequence[Layer], program: Program, *, clean: bool = False
     ) -> Iterator[tuple[str, Observation]]:
-        oracle, rule = self.weights.oracle, allowance.for_any_node(0)
+        oracle, rule = self.weights.oracle, Tolerance(allowance.APPROXIMATION, floor=allowance.APPROXIMATION)
         oracle.progress("testing each layer with the weights that it holds")
         variant = tuple(oracle.target.traits.float32.items()) * oracle.half
         for read in self.weights.inside(program, layers, self.seen.call, variant, clean=clean):
@@ -162,11 +188,7 @@ class Loss:
     def _sparing(self, ranking: list[Layer]) -> Check | None:
         weights, given = self.weights, self.weights.packing.given
         if not weights.packing.can_spare:
-            if not weights.is_one_file or any(layer.weights() is None for layer in ranking):
-                return None
-            (blend,) = weights.tried([weights.blended(ranking)], self.tolerance, doing="rounding the weights alone")
-            is_alike = blend.seen.passes is NO and blend.seen.error > self.seen.error / 2
-            return check("errors_add_up", YES) if is_alike else None
+            return check("errors_add_up", YES) if self._weights_suffice else None
 
         def spared(*counts: int) -> list[tuple[int, Tried]]:
             recipes = [replace(given, layers=tuple((layer.name, (0, 0)) for layer in ranking[:n])) for n in counts]
@@ -181,7 +203,7 @@ class Loss:
                 break
             runs += spared(*sorted({failing + max(gap * third // 3, 1) for third in (1, 2)}))
         else:
-            return check("sparing_heals", NO)
+            return check("errors_add_up", YES) if self._weights_suffice else check("sparing_heals", NO)
         size = mebibytes(healed.size) + f" in place of {mebibytes(self.lossy.size)}" * bool(self.lossy.size)
         which = f"the {healing} costliest of {len(ranking)} layers" if healing < len(ranking) else "all of them"
         return check("sparing_heals", YES, f"{which}, at {size}")
@@ -215,9 +237,11 @@ _UNREAD = Observation(unknown="it cannot be read")
 
 def nodes_of(graph: Graph, layer: Layer) -> Nodes:
     """The node whose weights these are. The layer is named after its result, or after one that it has absorbed."""
-    starts = (layer.name[:end] for end in range(len(layer.name), 0, -1))
-    name = next((name for name in starts if name in graph.producer), None)
-    node = None if name is None else graph.producer[name]
+    starts = [layer.name[:end] for end in range(len(layer.name), 0, -1)]
+    if not layer.source:  # it lies in a body, so the node around that stands for it
+        inner = {name: n for n, node in enumerate(graph.nodes) for item in all_nodes([node]) for name in item.output}
+        return frozenset([inner[name] for name in starts if name in inner][:1])
+    node = next((graph.producer[name] for name in starts if name in graph.producer), None)
     while node is not None and graph.nodes[node].op_type not in WEIGHTED:
         node = next((parent for parent in graph.parents[node] if graph.static.isdisjoint(graph.results[parent])), None)
     return frozenset(() if node is None else [node])

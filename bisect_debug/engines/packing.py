@@ -14,7 +14,7 @@ from .spec import EngineSpec
 Format = tuple[int, int]  # bits, 0 for floats; and the input channels that share a scale, 0 for all
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layer:
     """An op with weights in a converted file, in ONNX's terms."""
 

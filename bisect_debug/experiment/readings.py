@@ -41,6 +41,7 @@ class Readings:
     anew: bool = False  # convert again too, where that is quick
     distrusted: set[str] = field(default_factory=set)
     _unreadable: set[str] = field(default_factory=set)
+    _readable: set[str] = field(default_factory=set)
     _portion: int = -1
     _held: Values = field(default_factory=dict)
 
@@ -95,7 +96,11 @@ class Readings:
             return None
         if isinstance(self._held, Held) and self.survivors:
             self.build.source.layouts[name] = self._held.layouts[name]
+        self._readable.add(name)
         return actual
+
+    def is_seen(self, name: str) -> bool:
+        return self.visible(name) and (name in self._readable or self.raw(name) is not None)
 
     def value(self, name: str) -> Value:
         """In the reference's shape, where the size allows."""
@@ -113,8 +118,8 @@ class Readings:
         def readers(names: Iterable[str]) -> list[int]:
             return [node for made in names for node in graph.consumers.get(made, ()) if node in self.build.nodes]
 
-        nodes = reach(readers([name]), lambda node: readers(n for n in graph.results[node] if self.raw(n) is None))
-        return [made for node in sorted(nodes) for made in graph.results[node] if self.raw(made) is not None]
+        nodes = reach(readers([name]), lambda node: readers(n for n in graph.results[node] if not self.is_seen(n)))
+        return [made for node in sorted(nodes) for made in graph.results[node] if self.is_seen(made)]
 
     def means_the_same(self, name: str) -> bool:
         """Whether the next tensors are seen to follow from this one as the reference would have them."""
@@ -140,7 +145,7 @@ class Readings:
         graph = self.case.graph
 
         def hidden(node: int) -> list[int]:
-            above = graph.producers(name for name in graph.operands[node] if self.raw(name) is None)
+            above = graph.producers(name for name in graph.operands[node] if not self.is_seen(name))
             return [parent for parent in above if parent in self.build.nodes]
 
         return frozenset(reach(nodes, hidden))

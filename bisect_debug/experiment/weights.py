@@ -18,6 +18,7 @@ from ..engines.protocol import CannotExchange
 from ..engines.workers.connection import EngineFailed
 from ..engines.workers.heap import ZEROS
 from ..engines.workers.worker import Program, Variant, Worker
+from ..errors import CannotCheck
 from ..metrics import task
 from ..metrics.spec import Metric
 from ..tolerance import Tolerance
@@ -112,13 +113,17 @@ class Weights:
         tolerance = task.with_rules(replace(tolerance, closer=False), [(_NOISE, (name,)) for name in floats])
 
         def run(make: Maker) -> Tried:
-            worker, done = workers.get(), Future[Program]()
+            worker, done, program = workers.get(), Future[Program](), None
             try:
                 done.set_result(program := make(worker))
                 source = replace(build.source, programs={fill: done}, variant=())
                 seen = replace(build, source=source, progress=lambda _: None).run(worker, fill, tolerance)
             except EngineFailed as error:
                 return Tried(None, Observation(failure=error.failure))
+            except CannotCheck as error:
+                if program is not None:
+                    raise
+                return Tried(None, Observation(unknown=str(error)))  # this version of the converter lacks an option
             finally:
                 workers.put(worker)
             noises = [item.value for item in seen.measures if item.metric == NOISE]

@@ -30,6 +30,8 @@ def curing(oracle: Oracle, fault: Fault) -> Iterator[tuple[str, Variant]]:
     op_types = [case.graph.nodes[node].op_type for node in fault.nodes]
     op_types += [op_type for item in fault.contributions for op_type in item.op_types]
     for template, variant in oracle.switches(op_types).items():
+        if fault.kind == "timeout" and oracle.is_at_run_time(variant):
+            continue  # each try may take as long as the limit
         if (
             not cut
             or oracle.observe(case, replace(cut.repeated(Repeat.BOTH_FILLS, doubt), variant=variant)).passes is YES

@@ -25,7 +25,7 @@ def without_carriers(oracle: Oracle, fault: Fault) -> Fault:
     if (
         case.shell
         or case.against
-        or fault.kind == "unsupported"
+        or fault.kind in ("unsupported", "timeout")
         or not fault.nodes.isdisjoint(quantised.nodes_of(case.graph))
     ):
         return fault

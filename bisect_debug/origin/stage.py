@@ -33,7 +33,7 @@ def origin(oracle: Oracle, fault: Fault) -> Origin:
     cut = fault.experiment
     if fault.kind == "unsupported":
         return Origin("import", (), fault.proven, "the target has no import for this op, or none outside a pattern")
-    if not (cut and fault.fails_alone) or oracle.target.spec.converted or fault.case.against:
+    if not (cut and fault.fails_alone) or fault.kind == "timeout" or oracle.target.spec.converted or fault.case.against:
         return Origin()
     if passes := cures.guilty_passes(oracle, fault):
         return Origin("pass", tuple(passes), True, "the nodes are right with that turned off")

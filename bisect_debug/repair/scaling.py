@@ -33,17 +33,19 @@ class _Scaling:
     def __init__(self, exits: set[str]) -> None:
         self.exits = exits
         self.shifts: dict[str, int] = {}
+        self.scaled: dict[str, str] = {}  # the new names: an old one must not stand for another value
 
     def write(self, site: Site) -> list[str]:
         require(len(site.node.output) == 1)
         name = site.node.output[0]
         operands, shift = self._operands(site, _needed(largest(site.example(name))))
-        (result,) = site.again(operands)
+        (result,) = site.again([self.scaled.get(item, item) if isinstance(item, str) else item for item in operands])
         if name in self.exits:
             require(largest(site.example(name)) <= LARGEST)
-            result, shift = _times(site, result, name, shift), 0
-        self.shifts[name] = shift
-        return [result]
+        elif shift:
+            self.scaled[name] = result
+        self.shifts[name] = 0 if name in self.exits else shift
+        return [_times(site, result, name, shift)]  # inside the region nothing reads it, so it is dropped
 
     def _operands(self, site: Site, needed: int) -> tuple[list[Operand], int]:
         """The operands to give the node, and the shift that its result then has."""
@@ -89,7 +91,7 @@ class _Scaling:
             values = site.example(name) * site.like(name, 2.0**change)
             is_epsilon = is_added and values.size == 1 and 0 < values.item() < LEAST_ADDED
             return np.full_like(values, LEAST_ADDED) if is_epsilon else values
-        return _times(site, name, name, change)
+        return _times(site, self.scaled.get(name, name), name, change)
 
 
 def _needed(size: float) -> int:

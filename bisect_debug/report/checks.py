@@ -25,7 +25,7 @@ HOLDS: dict[CheckName, str] = {
     "needs_shell": "It fails only inside its {}, so every cut was put inside one.",
     "steady": "The target gives the same result in every process, whatever lay in its memory.",
     "right_for_operands": "Of the {} tensors that can be seen, none that matters is wrong for the operands it got.",
-    "errors_add_up": "Carried forward by the reference, the errors that these nodes add are enough to explain it.",
+    "errors_add_up": "Carried forward alone, the errors that these nodes add are enough to explain it.",
     "amplifies": "Fed the target's operands, the reference goes the same way: this node is right.",
     "noise_floor": "The model's noise floor is {}.",
     "iterations_add_up": "Each iteration is right alone, and the body drifts when it is fed its own results.",

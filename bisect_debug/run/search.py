@@ -103,7 +103,10 @@ def _described(report: Report, searched: Searched) -> Report:
         finding = describe.finding(fault, details=not oracle.stopped)
         if finding.cause not in tried and not oracle.stopped and comparison.whole.passes is not YES:
             tried.add(finding.cause)  # its repeats are shown with it
-            diagnosis.faults[number], finding = _explained(fault, searched)
+            try:
+                diagnosis.faults[number], finding = _explained(fault, searched)
+            except KeyboardInterrupt:
+                oracle.stopped = True
         asked = None if oracle.stopped else searched.opinions.get(fault.observation)
         findings.append(replace(finding, opinion=asked.result() if asked else None))
     spared, advice = cures.kept_in_float32(oracle, diagnosis.faults, comparison) if not oracle.stopped else ((), ())

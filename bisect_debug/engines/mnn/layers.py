@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,20 +21,21 @@ OP_TYPES = {12: "Conv", 13: "Conv", 17: "ConvTranspose", 18: "ConvTranspose"}
 COMMON, WEIGHT, BIAS, QUANTISED, EXTERNAL = 0, 1, 2, 3, 6
 PAD, KERNEL, STRIDE, DILATION = 0, 2, 4, 6  # each has x, and then y
 PAD_MODE, GROUP, OUTPUTS, INPUTS, RELU, RELU6, PADS, OUT_PADS = range(8, 16)
-CODES, SCALES, FORM, BITS, LOWEST, ASYMMETRIC, WIDE_SHAPE, HALF_SCALES = 0, 1, 2, 7, 8, 9, 11, 14
+CODES, SCALES, FORM, LOWEST, ASYMMETRIC, WIDE_SHAPE, HALF_SCALES = 0, 1, 2, 8, 9, 11, 14
 DENSE, HALVES = 1, 3  # of the forms; the others are sparse or raw
 FLOAT16_BITS = 16
+INSIDE = " @ "  # between an op's name and its subgraph's
 
 
 def read(program: Path) -> list[Layer]:
     with file.opened(program) as net:
         names = [net.text(position) for position in net.items(net.root, file.NET_TENSOR_NAMES)]
-        return [_layer(net, program, op, [] if graph else names) for graph, op in _convolutions(net)]
+        return [_layer(net, program, name, op, names * (INSIDE not in name)) for name, op in _convolutions(net).items()]
 
 
 def with_weights(exact: Path, weights: Mapping[str, Array], copy: Path) -> None:
     with file.opened(exact) as net:
-        places = {_name(net, op): net.items(net.table(op, file.OP_PARAMETER), WEIGHT) for _, op in _convolutions(net)}
+        places = {name: net.items(net.table(op, file.OP_PARAMETER), WEIGHT) for name, op in _convolutions(net).items()}
     with shutil.copyfile(exact, copy).open("r+b") as written:
         for name, values in weights.items():
             assert len(places[name]) == values.size
@@ -42,18 +43,17 @@ def with_weights(exact: Path, weights: Mapping[str, Array], copy: Path) -> None:
             written.write(values.astype("<f4").tobytes())
 
 
-def _convolutions(net: Buffer) -> Iterator[tuple[str, int]]:
-    """Those whose weights are constant."""
+def _convolutions(net: Buffer) -> dict[str, int]:
+    """Those whose weights are constant, each under a name of its own."""
+    found: dict[str, int] = {}
     for graph, op, kind in net.ops():
         if kind == file.CONVOLUTION and len(net.items(op, file.OP_INPUTS)) == 1:
-            yield graph, op
+            name = net.text(net.field(op, file.OP_NAME)) + f"{INSIDE}{graph}" * bool(graph)
+            found[name if name not in found else f"{name} #{len(found)}"] = op
+    return found
 
 
-def _name(net: Buffer, op: int) -> str:
-    return net.text(net.field(op, file.OP_NAME))
-
-
-def _layer(net: Buffer, program: Path, op: int, tensors: list[str]) -> Layer:
+def _layer(net: Buffer, program: Path, name: str, op: int, tensors: list[str]) -> Layer:
     parameter = net.table(op, file.OP_PARAMETER)
     common, quantised = net.table(parameter, COMMON), net.table(parameter, QUANTISED)
 
@@ -74,10 +74,17 @@ def _layer(net: Buffer, program: Path, op: int, tensors: list[str]) -> Layer:
     relu, relu6 = (net.scalar(common, field, form="<B") for field in (RELU, RELU6))
     ends = [net.integers(op, field)[0] for field in (file.OP_INPUTS, file.OP_OUTPUTS)]
     source, result = (tensors[index] if tensors and op_type else "" for index in ends)
-    bits = quantised and (FLOAT16_BITS if net.scalar(quantised, FORM) == HALVES else net.scalar(quantised, BITS) or 8)
+    stored, form = _stored(net, program, parameter), quantised and net.scalar(quantised, FORM)
+    bits = (
+        FLOAT16_BITS
+        if form == HALVES
+        else _table(net, quantised, stored[WEIGHT])[1]
+        if form == DENSE
+        else 8 * bool(quantised)
+    )
     clip = 0.0 if relu or relu6 else -math.inf, 6.0 if relu6 else math.inf
-    bias, weights = _stored(net, program, parameter)[BIAS], partial(_weights, program, parameter, shape)
-    return Layer(_name(net, op), source, result, op_type, attributes, shape, bits, weights, np.array(bias), clip)
+    bias, weights = stored[BIAS], partial(_weights, program, parameter, shape)
+    return Layer(name, source, result, op_type, attributes, shape, bits, weights, np.array(bias), clip)
 
 
 def _stored(net: Buffer, program: Path, parameter: int) -> dict[int, Array]:
@@ -107,7 +114,7 @@ def _weights(program: Path, parameter: int, shape: tuple[int, ...]) -> Array | N
         if form == HALVES:
             values = values.view("<f2").astype(np.float32)
         elif form == DENSE:
-            steps = _decoded(values, math.prod(shape), wide=bool(net.scalar(quantised, WIDE_SHAPE, form="<B")))
+            steps = _decoded(*_table(net, quantised, values), math.prod(shape))
             scales = np.array(stored[QUANTISED], np.float32).reshape(-1, 2 if net.scalar(quantised, ASYMMETRIC) else 1)
             if not scales.size or steps.size % len(scales):
                 return None
@@ -119,12 +126,16 @@ def _weights(program: Path, parameter: int, shape: tuple[int, ...]) -> Array | N
     return values.reshape(shape) if values.size == math.prod(shape) else None
 
 
-def _decoded(data: Array, count: int, *, wide: bool) -> Array:
-    """A shape, a table of the steps, and then each weight's index in it, with the high bits first."""
-    start = 1 + int(data[0]) * (4 if wide else 2)
-    size = int(data[start]) or 256
-    table, packed = data[start + 1 : start + 1 + size].view(np.int8), data[start + 1 + size :]
-    if (bits := max((size - 1).bit_length(), 1)) < 8:
+def _table(net: Buffer, quantised: int, codes: Array) -> tuple[Array, int, Array]:
+    """The codes hold a shape, a table of the steps, and each weight's index in it, of so many bits."""
+    start = 1 + int(codes[0]) * (4 if net.scalar(quantised, WIDE_SHAPE, form="<B") else 2)
+    size = int(codes[start]) or 256
+    return codes[start + 1 : start + 1 + size].view(np.int8), max((size - 1).bit_length(), 1), codes[start + 1 + size :]
+
+
+def _decoded(table: Array, bits: int, packed: Array, count: int) -> Array:
+    """The high bits come first."""
+    if bits < 8:
         digits = np.unpackbits(packed)
         packed = np.packbits(digits[: min(count, digits.size // bits) * bits].reshape(-1, bits), axis=1) >> (8 - bits)
     return np.asarray(table.astype(np.float32)[packed.ravel()[:count]])

@@ -77,8 +77,9 @@ class MnnPacking(Packing):
             return list(recipe.flags), ""
         named, flags = given.split(recipe.flags, (given.PLAN,))
         entries = compression.read_plan(Path(given.value_of(named, given.PLAN) or "")).entries if named else {}
-        for name, (bits, block) in recipe.layers:
-            entries["", name] = {"name": name, "bits": bits, "asymmetric": True, "blockSize": block}
+        for layer, (bits, block) in recipe.layers:
+            name, _, graph = layer.partition(layers.INSIDE)
+            entries[graph, name] = {"name": name, "bits": bits, "asymmetric": True, "blockSize": block}
         listed = [
             {"opName": name, **({"subgraphName": graph} if graph else {}), "weight": [weight]}
             for (graph, name), weight in entries.items()

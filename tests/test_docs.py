@@ -17,13 +17,29 @@ def blocks(language):
     return [block for page in PAGES for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)]
 
 
-def test_every_command_gives_a_verdict(saved, tmp_path):
+def commands(text):
+    lines = [line for block in re.findall(r"```sh\n(.*?)```", text, re.DOTALL) for line in block.splitlines()]
+    return list(
+        dict.fromkeys(tuple(shlex.split(line, comments=True)[1:]) for line in lines if line.startswith("bisect-"))
+    )
+
+
+def verdict_of(words):
+    """`model.onnx` has a fault of MNN's converter, so any other engine is right, and so is a baseline that lists it."""
+    target = words[words.index("--target") + 1] if "--target" in words else "mnn"
+    return 1 if target.startswith("mnn") and "--baseline" not in words else 0
+
+
+def test_every_command_gives_its_verdict(saved, tmp_path):
     saved("matmul_column"), saved("matmul_column", "zoo/model.onnx")
-    lines = [line for block in blocks("sh") for line in block.splitlines() if line.startswith("bisect-debug")]
-    assert len(lines) > 10
-    for words in dict.fromkeys(tuple(shlex.split(line, comments=True)[1:]) for line in lines):
+    assert len(calls := commands("".join(page.read_text() for page in PAGES))) > 10
+    for words in calls:
         done = subprocess.run(command(*words), cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode in (0, 1) and "error" not in done.stderr, (words, done.stderr)
+        assert done.returncode == verdict_of(words), (words, done.stdout, done.stderr)
+        if "DEBUG" in words and done.returncode:
+            assert "Wrong values: MatMul + Add" in done.stdout, (words, done.stdout)
+        for flag in {"--fix", "--repro", "--html", "--csv", "--junit", "--markdown"}.intersection(words):
+            assert (tmp_path / words[words.index(flag) + 1]).exists(), (words, done.stdout)
 
 
 def test_every_python_example_runs(saved, tmp_path):

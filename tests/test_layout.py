@@ -1,13 +1,14 @@
 import ast
+import os
 import subprocess
 import sys
-import zipfile
 
 import pytest
 
 import bisect_debug
 
 from .conftest import ROOT
+from .test_docs import commands, verdict_of
 
 # Each may import only from those before it.
 ORDER = """errors arrays records files options rule tolerance metrics float16 graph search inputs engines report
@@ -34,12 +35,19 @@ def test_every_public_name_is_there_and_documented():
 
 
 @pytest.mark.real
-def test_a_built_wheel_runs_from_any_folder(tmp_path, saved):
-    subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", tmp_path, ROOT], check=True)
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
-    call = [sys.executable, "-m", "bisect_debug", saved("conv_bias"), "DEBUG", "--repro", "out", "--html", "page.html"]
-    done = subprocess.run(call, cwd=tmp_path / "site", env={}, capture_output=True, text=True)
-    assert done.returncode == 1 and "fails in a new process" in done.stdout, done.stderr
+def test_a_wheel_installed_elsewhere_runs_the_readmes_commands(tmp_path, saved):
+    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([*pip, "wheel", "--no-deps", "-w", tmp_path, ROOT], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    install = ["--python", tmp_path / "env/bin/python", "install", next(tmp_path.glob("*.whl")), "MNN==3.6.1"]
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    subprocess.run([*pip, *install], check=True, env=environment)
+    saved("matmul_column"), saved("matmul_column", "zoo/model.onnx")
+    for words in commands((ROOT / "README.md").read_text()):
+        call = [tmp_path / "env/bin/bisect-debug", *words]
+        done = subprocess.run(call, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == verdict_of(words) and not done.stderr.startswith("error"), (words, done.stderr)
+    assert all((tmp_path / name).exists() for name in ("repro/reproduce.py", "page.html", "fixed.onnx"))
 
 
 def test_only_experiments_call_an_engine_and_the_verdict_needs_no_diagnosis():

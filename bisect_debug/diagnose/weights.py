@@ -76,7 +76,7 @@ class Loss:
             return None
         costs = tuple(self._contribution(*item) for item in ranking[:SHOWN] if item[2])
         made = check("right_unquantised", YES), right, heals
-        nodes = self._nodes(ranking[0][0])
+        nodes = next(filter(None, (self._nodes(layer) for layer, _, _ in ranking)), frozenset())
         fault = Fault(
             self.case,
             nodes,

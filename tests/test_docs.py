@@ -32,7 +32,8 @@ def verdict_of(words):
 
 def test_every_command_gives_its_verdict(saved, tmp_path):
     saved("matmul_column"), saved("matmul_column", "zoo/model.onnx")
-    assert len(calls := commands("".join(page.read_text() for page in PAGES))) > 10
+    calls = commands("".join(page.read_text() for page in PAGES))
+    assert len(calls) > 10
     for words in calls:
         done = subprocess.run(command(*words), cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == verdict_of(words), (words, done.stdout, done.stderr)

@@ -52,7 +52,7 @@ def test_every_kind_of_layer_is_right_for_the_weights_that_it_holds(flags, targe
 def test_winograd_rounding_in_a_faint_channel_is_no_bug_of_the_weights():
     model = fixtures.parse("""g (float[1,32,60,60] x, float[32,32,3,3] w_a) => (float[1,32,60,60] y) {
         y = Conv <pads = [1, 1, 1, 1]> (x, w_a) }""")
-    x = np.random.default_rng(0).standard_normal((1, 32, 60, 60)) * np.where(np.arange(60)[:, None] % 7, 1e-2, 1)
+    x = np.random.default_rng(0).standard_normal((1, 32, 60, 60)) * np.where(np.arange(60)[:, None] % 7, 2.5e-2, 1)
     report = debug(model, inputs={"x": x}, convert_args="--weightQuantBits 4")
     assert [(item.kind, item.proven) for item in report.findings] == [("precision", True)]
 

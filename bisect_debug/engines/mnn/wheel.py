@@ -35,8 +35,8 @@ PRECISIONS = {"normal": 0, "high": 1, "low": 2}
 WINOGRAD_LEVEL, GEOMETRY_MASK, ALL_BUT_REGION_FUSION = 3, 4, 0xFFFE  # of MNN's hints
 # As an application turns each off.
 CALLS = {
-    ("winograd", "off"): "Winograd convolution off: set_hint(3, 0) on the runtime manager",
     ("fusion", "off"): "region fusion off: set_hint(4, 65534) on the runtime manager",
+    ("winograd", "off"): "Winograd convolution off: set_hint(3, 0) on the runtime manager",
     ("loading", "dynamic"): "op-by-op loading: load_module_from_file(..., dynamic=True)",
 }
 STAGES = {
@@ -147,7 +147,7 @@ class Mnn(Engine):
                     "args": arguments
                 }
         useful = {
-            "winograd": "Conv" in op_types and self.half,
+            "winograd": "Conv" in op_types,
             "fusion": self.takes_hints,
             "loading": self.takes_hints and self.is_plain,
         }

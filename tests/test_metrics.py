@@ -56,6 +56,11 @@ def test_one_bad_token_decides_a_cosine_and_a_mask_hides_nothing():
     assert scores.cosine(right, np.where(right < -1e8, 0, right))[0] == 0
 
 
+def test_a_blank_map_has_no_cosine():
+    assert scores.cosine(np.zeros((1, 1, 9, 9), "f"), np.full((1, 1, 9, 9), 1e-8, "f")) == (1, 0)
+    assert scores.cosine(np.zeros((1, 1, 9, 9), "f"), np.full((1, 1, 9, 9), 0.1, "f")) == (0, 1)
+
+
 def layouts(boxes, chances):
     """The same detections, as each kind of model gives them."""
     centred = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..arrays import Array, is_float
-from ..rule import ordinary
+from ..rule import SATURATION, ordinary
 
 Score = tuple[float, int]  # a value, and how many things it was taken over
 
@@ -45,5 +45,7 @@ def cosine(expected: Array, actual: Array) -> Score | None:
         right, other = np.where(counted, right, 0), np.where(counted, other, 0)
     lengths = [np.sqrt(np.einsum("ij,ij->i", values, values)) for values in (right, other)]
     matters = np.maximum(*lengths) > FAINT * lengths[0].max()
+    if right.min() >= 0:  # engines clamp a saturated Sigmoid differently, and a blank map is nothing else
+        matters &= np.maximum(right, np.abs(other)).max(1) > SATURATION
     cosines = np.einsum("ij,ij->i", right, other) / np.maximum(lengths[0] * lengths[1], np.finfo(float).tiny)
     return float(cosines[matters].min(initial=1.0)), int(matters.sum())

@@ -26,6 +26,7 @@ from ..repair.rewrites import defaults
 from ..repair.workaround import site_of
 from ..tolerance import compare
 
+ONLY_ROUTINE = "only the passes that every model meets changed these nodes"
 SPELT_OUT = (defaults.default_attributes, defaults.zero_bias, defaults.zero_state)  # they add what ONNX implies
 
 
@@ -41,7 +42,9 @@ def origin(oracle: Oracle, fault: Fault) -> Origin:
     found = _by_switch(oracle, fault, trace)
     if not found and trace and not fault.cause:
         found = (_of_one_node if len(cut.nodes) == 1 else _by_neighbours)(oracle, fault, trace)
-    return replace(found or Origin(), became=tuple(trace.ops) if trace and not fault.case.shell else ())
+    is_unchanged = trace and trace.digest and not trace.passes
+    found = found or Origin(reason=ONLY_ROUTINE if is_unchanged else "")
+    return replace(found, became=tuple(trace.ops) if trace and not fault.case.shell else ())
 
 
 def became(oracle: Oracle, piece: Cut) -> tuple[str, ...]:

@@ -133,7 +133,8 @@ def cause(finding: Finding) -> str:
 def origin(item: Origin) -> str:
     names = (" and " if item.proven else " or ").join(item.names)
     where = ORIGINS[item.stage] + (f" {names}" if item.stage == "pass" else f" ({names})" * bool(names))
-    return where if item.stage == "unknown" else f"{where}, {'proven' if item.proven else 'a suspect'}: {item.reason}"
+    certainty = "" if item.stage == "unknown" else ", proven" if item.proven else ", a suspect"
+    return f"{where}{certainty}" + f": {item.reason}" * bool(item.reason)
 
 
 def title(finding: Finding) -> str:

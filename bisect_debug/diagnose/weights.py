@@ -32,7 +32,6 @@ from .fault import Fault, check
 
 RANKED, SHOWN = 64, 5  # each layer that is ranked costs a run; they are chosen by the error of their weights
 RANKED_IF_SLOW = 4
-LEAST_STEP = 3e-4  # MNN gives one value to all the weights of a block that spans less
 
 
 @dataclass(frozen=True)
@@ -159,7 +158,8 @@ class Loss:
             return False
         if not compare("", self._exact[layer.name].bias, layer.bias, Tolerance()).agrees:
             return True
-        return not np.abs(found[0]).max() <= max(2 * np.abs(found[1]).max() / (2**layer.bits - 2), LEAST_STEP)
+        step = 2 * np.abs(found[1]).max() / (2**layer.bits - 2)
+        return not np.abs(found[0]).max() <= max(step, self.weights.packing.least_span)
 
     def _ranked(self) -> list[tuple[Layer, float, Tried | None]]:
         """The costliest first, with the relative error of its weights and the run in which only they were rounded."""

@@ -45,12 +45,17 @@ class Packing(abc.ABC):
     given: Recipe  # the user's
     can_spare: bool  # single layers can be left in floats under it
     rounds_operands: bool  # at run time, to 8 bits
+    least_span: float  # weights that share a scale and span less may all become one value
     whole_model: Sequence[Recipe]  # worth trying
     for_layers: Sequence[tuple[str, ...]]  # the flags of some of those, which go with a format for each layer
 
     @abc.abstractmethod
     def beside(self, lossless: EngineSpec) -> Packing:
         """The same choices for the weights, with these other options."""
+
+    @abc.abstractmethod
+    def label(self, recipe: Recipe) -> str:
+        """Its flags in short, without those that its layers' own formats overrule."""
 
     @abc.abstractmethod
     def layers(self, program: Path) -> list[Layer]: ...

@@ -30,16 +30,14 @@ UNPACKED = (
 def deliver(model: Model, first: Comparison, searched: Model, failed: Comparison, faults: Sequence[Fault]) -> Repair:
     """The `faults` were found in `searched`, which is `model` with float weights if the user's options are lossy."""
     path, plan, source = model.options.fix_files
-    attempt, repair = Attempt(searched, failed, source.name), Repair(None)
+    if path != source and searched is model:
+        searched = model.on(model.oracle.lossless)
+    attempt = Attempt(searched, failed, source.name)
     try:
         if path == source:
             return _as_onnx(attempt, model, first, faults, path)
         from .smallest import smallest
 
-        assert model.oracle.packing
-        if searched is model:
-            searched = model.on(model.oracle.lossless)
-            attempt = Attempt(searched, failed, source.name)
         mended = attempt.mended(faults, by_switches=True) if faults else searched
         repair, found = smallest(model, first, mended, attempt, source.name)
         if found:
@@ -68,10 +66,10 @@ def _as_onnx(attempt: Attempt, model: Model, first: Comparison, faults: Sequence
     if not faults:
         if first.whole.passes is YES:
             return Repair(None, checks=("The model is right as it is: there is nothing to repair.",))
-        raise GaveUp(f"The model is right with float weights.{advice}")
+        raise GaveUp(f"The model passes with float weights.{advice}")
     mended = attempt.mended(faults, by_switches=False).on(model.oracle)
     if attempt.original is not model and mended.compare_on(mended.answered(first.samples)).whole.passes is not YES:
-        raise GaveUp(f"With the faults gone, rounding the weights still costs too much.{advice}")
+        raise GaveUp(f"With the faults gone, the model still fails with its weights rounded.{advice}")
     _write_onnx(mended.path, path)
     unpacks = len(quantised.nodes_of(mended.graph)) < len(quantised.nodes_of(model.graph))
     checks = (*attempt.checks(), *([UNPACKED.format(packing.suffix)] if packing and unpacks else []))

@@ -47,7 +47,7 @@ class Attempt:
         self.fresh = 0  # of those that agreed
         self.set_aside: list[Comparison] = []
         self.on_noise: list[Comparison] = []
-        self.by_cosine: list[Comparison] = []
+        self.by_metric: list[Comparison] = []
         self._fresh_sets: list[list[Sample]] = []
         self._is_lessened = False
         self._asked: set[tuple[str, ...]] = set()
@@ -107,7 +107,7 @@ class Attempt:
     def check(self, model: Model) -> list[Fault]:
         """The faults on the first call that fails, bugs before rounding; none if the model holds."""
         self.agreed, self.set_aside, self.on_noise, self.fresh = [], [], [], 0
-        rounding, self.by_cosine = list[Fault](), []
+        rounding, self.by_metric = list[Fault](), []
         for samples, origin in self._sets():
             calls, originals = self._answered(model, samples)
             if self.is_quantised and (faults := self._beyond_steps(model, calls, originals, origin)):
@@ -140,10 +140,10 @@ class Attempt:
         )
 
     def _beyond_steps(self, model: Model, calls: list[Answered], originals: list[Answered], origin: str) -> list[Fault]:
-        """None if no node is wrong, and the target is near enough to what the original gives on the reference."""
+        """No faults if no node is wrong, and the target is near enough to what the original gives on the reference."""
         loose = model.compare_on(originals, None if model.metrics else task.for_steps(originals[0][1]))
         # One search shows that only steps are left. Further sets need one only if they are further off.
-        is_searched = loose.whole.passes is YES and self.by_cosine
+        is_searched = loose.whole.passes is YES and self.by_metric
         strict = None if is_searched else model.compare_on(calls, from_options(model.options.rtol, model.options.atol))
         if strict and strict.whole.passes is NO:
             faults = self._diagnosed(strict, every=False)
@@ -153,14 +153,14 @@ class Attempt:
                 self._is_lessened = True  # approximations push many more values over a step
                 return faults
         if loose.whole.passes is YES:
-            self.by_cosine.append(loose)
+            self.by_metric.append(loose)
         elif origin == "fresh" and self.original.is_given_inputs:
             self.on_noise.append(loose)
         elif self._is_unsteady(model, loose, originals, origin):
             self.set_aside.append(loose)
         else:
             found = [words.measure(item) for item in loose.measures if not item.passes] or ["it does not pass"]
-            raise GaveUp(f"No node is wrong any more, but the model amplifies its own rounding steps: {found[0]}.")
+            raise GaveUp(f"A search finds no wrong node, but the model amplifies its own rounding steps: {found[0]}.")
         return []
 
     def _is_unsteady(self, model: Model, loose: Comparison, originals: list[Answered], origin: str) -> bool:
@@ -182,16 +182,31 @@ class Attempt:
         return tuple(f"{what}{place}: {how}" for (what, how), place in places.items())
 
     def checks(self) -> tuple[str, ...]:
+        checks = self._checks_by_metric() if self.is_quantised else self._checks_by_element()
+        if missed := [item.label for item in self.original.branches.missed(self.agreed)]:
+            checks.append(f"No input was seen to reach these branches: {words.listing(missed)}.")
+        return (*checks, *self.workarounds.caveats)
+
+    def _checks_by_metric(self) -> list[str]:
+        checks = [
+            "A search on the target finds no wrong node. Values may round to the other side of a step on any two "
+            "engines, so it was held to the original's outputs by a metric."
+        ]
+        for comparisons, kind, remark in (
+            (self.by_metric, "call", ""),
+            (self.set_aside, "set-aside call", " The model amplifies its own steps; each output as a whole is near."),
+            (self.on_noise, "generated call", " Only your own inputs can say whether that matters, so give several."),
+        ):
+            if comparisons:
+                calls = words.count(len({id(sample) for item in comparisons for sample in item.samples}), kind)
+                measures = task.pooled(m for item in comparisons for m in item.measures if m.least is not None)
+                checks.append(f"On {calls}: {'; '.join(map(words.measure, measures))}.{remark}")
+        return checks
+
+    def _checks_by_element(self) -> list[str]:
         sizes = {tuple(map(type_text, item.values.values())) for item in self.agreed}
         scope = f"{len(self.agreed)} sets of inputs, {self.fresh} of them fresh, in {words.count(len(sizes), 'size')}"
         checks = [f"It equals the original on the reference, and agrees with it on the target, on {scope}."]
-        if self.by_cosine:
-            measures = task.pooled(m for item in self.by_cosine for m in item.measures if m.least is not None)
-            checks = [
-                f"No node is wrong on the target, and it was checked on {scope}. Values may round to the other side "
-                "of a step on any two engines, so it was held to the original's outputs by "
-                f"{'; '.join(map(words.measure, measures))}."
-            ]
         if self.set_aside:
             worst = words.share(max(item.whole.error for item in self.set_aside))
             own = ", the inputs shown above among them," if self.set_aside[0].sample is self.first.sample else ""
@@ -204,9 +219,7 @@ class Attempt:
                 f"It does not pass on {words.count(len(self.on_noise), 'generated call')}, where no node is wrong or "
                 "out of range. Only your own inputs can say whether that much rounding matters, so give several."
             )
-        if missed := [item.label for item in self.original.branches.missed(self.agreed)]:
-            checks.append(f"No input was seen to reach these branches: {words.listing(missed)}.")
-        return (*checks, *self.workarounds.caveats)
+        return checks
 
     def _is_lossy_on_noise(self, faults: Sequence[Fault]) -> bool:
         """Whether the user has inputs of their own, and the target only rounds as its options say."""

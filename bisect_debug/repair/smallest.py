@@ -55,7 +55,7 @@ class _Way:
     def label(self) -> str:
         kinds = Counter(f"{bits} bits" if bits else "floats" for _, (bits, _) in self.recipe.layers)
         layers = ", ".join(f"{count} in {kind}" for kind, count in sorted(kinds.items()))
-        flags = " ".join(self.recipe.flags[2:] if layers else self.recipe.flags)
+        flags = self.weights.packing.label(self.recipe)
         parts = [
             f"layers: {layers}" if layers else "" if flags else "floats",
             flags,
@@ -86,27 +86,11 @@ def smallest(
         search.run(weights, mended, name, as_before)
     checks, chosen, found = list[str](), None, None
     for way in search.by_promise()[:MOST_CHECKED]:
-        (final,) = way.weights.tried(
-            [way.weights.packed(way.recipe, anew=True)], tolerance, fill=THREES, doing="checking"
-        )
-        makers = [lambda _, program=final.program: program] if final.program and final.seen.passes is YES else []
-        runs = [
-            run
-            for part in (held, searched)
-            if part
-            for run in way.weights.tried(makers, tolerance, part, doing="checking")
-        ]
-        if final.program and runs and all(run.seen.passes is YES for run in runs):
-            checks.append(f"Converted by the command below, on all samples: {_result(final.seen)}.")
-            checks.append(
-                f"On {len(held)} of them that the search did not use: {_result(runs[0].seen)}." if held else SINGLE
-            )
-            chosen, found = way, Found(packing, way.recipe, way.weights.build.source.path, final.program)
+        program, said = _checked(way, tolerance, searched, held)
+        checks += said
+        if program:
+            chosen, found = way, Found(packing, way.recipe, way.weights.build.source.path, program)
             break
-        failed = next((run for run in runs if run.seen.passes is not YES), final)
-        checks.append(
-            f"A file of {words.mebibytes(way.size)} passed the search, and failed the check: {_result(failed.seen)}."
-        )
     metric, bound = _bound(search.ways[0].seen, tolerance)
     candidates = tuple(
         Candidate(way.label, way.size, _value(way.seen), way.seen.passes is YES, way is chosen)
@@ -121,6 +105,21 @@ def smallest(
         else []
     )
     return Repair(None, tuple(changes), tuple(checks), remaining, None, "", metric, bound, candidates), found
+
+
+def _checked(way: _Way, tolerance: Tolerance, searched: list[int], held: list[int]) -> tuple[Program | None, list[str]]:
+    """Converts as the user's command will. The file, if it passes on all samples and on each part; and the results."""
+    weights = way.weights
+    (final,) = weights.tried([weights.packed(way.recipe, anew=True)], tolerance, fill=THREES, doing="checking")
+    program, runs = final.program, [final]
+    if program and final.seen.passes is YES:
+        for part in filter(None, (held, searched)):
+            runs += weights.tried([lambda _: program], tolerance, part, doing="checking")
+    if failed := next((run for run in runs if run.seen.passes is not YES), None):
+        size = words.mebibytes(way.size)
+        return None, [f"A file of {size} passed the search, and failed the check: {_result(failed.seen)}."]
+    unused = f"On {len(held)} of them that the search did not use: {_result(runs[1].seen)}." if held else SINGLE
+    return program, [f"Converted by the command below, on all samples: {_result(final.seen)}.", unused]
 
 
 class _Search:

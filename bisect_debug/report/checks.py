@@ -33,7 +33,7 @@ HOLDS: dict[CheckName, str] = {
     "right_in_float32": "In float32 the same target gets these nodes right.",
     "within_rounding": "A correct float16 kernel can be this far off for these operands: {}.",
     "adds_in_dump": "Given the saved operands, the reference computes another result than the one that was saved.",
-    "right_unquantised": "Converted with float weights, the model is right.",
+    "right_unquantised": "Converted with float weights, the model passes.",
     "right_for_weights": "Each of the {} layers does what the reference does with the weights that it really holds.",
     "wrong_for_weights": "Given the weights and the operand that it holds, the reference computes another result.",
     "weights_garbled": "Its weights in the converted file lie further from the model's than {} bits explain.",

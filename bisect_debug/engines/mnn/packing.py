@@ -23,6 +23,7 @@ SCALE_BYTES = 8  # of each block: its lowest weight and its step
 
 class MnnPacking(Packing):
     suffix = ".mnn"
+    least_span = 3e-4
 
     def __init__(self, spec: EngineSpec) -> None:
         words = shlex.split(spec.option("args"))
@@ -40,6 +41,9 @@ class MnnPacking(Packing):
         return MnnPacking(
             replace(lossless.with_option("args", f"{lossless.option('args')} {flags}"), exact=self._exact)
         )
+
+    def label(self, recipe: Recipe) -> str:
+        return " ".join(given.split(recipe.flags, EIGHT[:1])[1] if recipe.layers else recipe.flags)
 
     def layers(self, program: Path) -> list[Layer]:
         return layers.read(program)

@@ -5,6 +5,7 @@ import io
 import pickle
 import resource
 import signal
+import subprocess
 import sys
 import time
 
@@ -17,10 +18,11 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import fixtures
-from bisect_debug import CannotExchange, check, debug
+from bisect_debug import CannotCheck, CannotExchange, check, debug
 from bisect_debug.engines import registry
 from bisect_debug.engines.workers import limits, resources, wire
 from bisect_debug.engines.workers.workspace import Workspace
+from bisect_debug.experiment.reference import Reference
 
 from .conftest import ROOT, blamed
 from .test_command_line import CHAIN, has_ended, started, wait_until
@@ -129,3 +131,36 @@ def test_the_codes_that_windows_ends_a_process_with_are_crashes():
     codes = [0xC0000005, 0xC0000005 - 2**32, 0xC0000094, 1]
     names = [resources.cause_of_death(code, "win32") for code in codes]
     assert names == ["SIGSEGV", "SIGSEGV", "SIGFPE", "exit status 0x1"]
+
+
+SLOW_IMPORTS = """
+import sys, time, traceback
+from bisect_debug.cli import main
+from bisect_debug.engines.workers import watch
+
+def hear(event, details):
+    if event == "import":
+        time.sleep({"psutil._common": 1.5, "onnx": 0.1}.get(details[0], 0))
+    stacks = map(traceback.extract_stack, sys._current_frames().values()) if event == "os.fork" else ()
+    if any("importlib" in frame.filename for stack in stacks for frame in stack):
+        print("forked in the middle of an import")
+
+watch.TICK, watch.BRIEF = 0.001, 0
+sys.addaudithook(hear)
+main.run()
+"""
+
+
+def test_no_worker_is_forked_while_a_thread_imports(saved):
+    call = [sys.executable, "-c", SLOW_IMPORTS, saved("matmul_column"), "DEBUG"]
+    done = subprocess.run(call, capture_output=True, text=True)
+    assert done.returncode == 1 and "forked in the middle" not in done.stdout
+
+
+def test_a_finding_stands_if_the_second_opinion_cannot_be_had(saved, monkeypatch):
+    def refuse(*_):
+        raise CannotCheck("The engine onnx did not start")
+
+    monkeypatch.setattr(Reference, "second_opinion", refuse)
+    (finding,) = debug(saved("matmul_column")).findings
+    assert finding.proven and "did not start" in finding.opinion.text

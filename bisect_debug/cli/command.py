@@ -20,7 +20,7 @@ Stoppable = contextlib.AbstractContextManager[None]  # inside it, a signal raise
 
 
 def main(words: Sequence[str], stoppable: Stoppable) -> int:
-    gc.set_threshold(50_000)  # imports and large graphs make many objects, and few cycles
+    gc.set_threshold(50_000)  # large graphs make many objects, and few cycles
     atexit.register(gc.freeze)  # spares a last sweep over all of them
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -1,5 +1,6 @@
 """The entry point. It imports next to nothing, so that signals are caught from the first moment."""
 
+import gc
 import os
 import signal
 import sys
@@ -10,6 +11,11 @@ STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP"
 def run() -> None:
     stops = _Stops()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the engines' cores
+    if sys.argv[1:2] not in (["triage"], ["setup"]):
+        gc.disable()  # until the imports are done
+        from ..engines.workers.process import start_blank
+
+        start_blank()
     from . import command
 
     try:

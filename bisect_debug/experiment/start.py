@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -56,7 +57,7 @@ def start(model: Path, options: Options, workspace: Workspace, *, search: bool, 
         workers = {ZEROS: target.spare, THREES: target.main}
         target.spare.start()
         if may_fork:
-            process.fork_blanks(1)
+            process.fork_blank()
         reference.main.start()
         target.main.start()
         # Someone who brings inputs to a search expects a fault, and to find one the first conversion is enough.
@@ -72,6 +73,9 @@ def start(model: Path, options: Options, workspace: Workspace, *, search: bool, 
     return Started(workspace, reference, target, limits, source, programs, lossless)
 
 
-def fork_for_second_opinion() -> None:
-    """Once onnx is imported, which is most of what that worker needs."""
-    process.fork_blanks(1)
+def after_imports(*, search: bool) -> None:
+    """For the command line. Most of what the second opinion's worker needs is onnx, which is there now."""
+    gc.freeze()  # imports make many objects, which all stay
+    gc.enable()
+    if search:
+        process.fork_blank()

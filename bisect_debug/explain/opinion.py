@@ -8,6 +8,7 @@ import numpy as np
 
 from ..arrays import Values, is_float
 from ..diagnose.fault import Fault
+from ..errors import CannotCheck
 from ..experiment.oracle import Oracle
 from ..experiment.reference import CannotEvaluate
 from ..graph import walk
@@ -27,7 +28,7 @@ def second_opinion(oracle: Oracle, fault: Fault) -> Opinion | None:
     try:
         piece = replace(case, shell=None).cut(experiment.nodes, list(seen.expected))
         third = oracle.reference.second_opinion(piece)
-    except CannotCut as error:
+    except (CannotCut, CannotCheck) as error:  # a finding stands without it
         reason = error.failure.message if isinstance(error, CannotEvaluate) and error.failure else str(error)
         return Opinion("unknown", f"onnx's evaluator has no opinion: {''.join(reason.splitlines()[-1:]) or 'it fails'}")
 

@@ -40,7 +40,7 @@ def _special(expected: Array, actual: Array) -> str:
 def _transformed(expected: Array, actual: Array) -> str:
     usable = ordinary(expected) & np.isfinite(actual)
     right, wrong = expected[usable], actual[usable]
-    if np.unique(right[:4096]).size < 3:
+    if len(set(right[:4096].tolist())) < 3:
         return ""
     size = np.abs(wrong - right).max()
     if np.abs(np.sort(right) - np.sort(wrong)).max() < 0.01 * size:

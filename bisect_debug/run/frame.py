@@ -14,7 +14,7 @@ from .. import files
 from ..engines.workers.resources import shortage
 from ..engines.workers.workspace import Workspace
 from ..errors import CannotCheck
-from ..experiment.start import fork_for_second_opinion, start
+from ..experiment.start import after_imports, start
 from ..options import Options, PathLike
 from ..records import Report
 from .validate import validate
@@ -45,8 +45,8 @@ def run(
             started = start(path, options, space, search=search, may_fork=may_fork)
             from . import steps  # the slow imports, now that the engines are at work
 
-            if may_fork and search:
-                fork_for_second_opinion()
+            if may_fork:
+                after_imports(search=search)
             report = replace(steps.run(path, options, search, started, progress), model=label)
     except (CannotCheck, OSError, MemoryError) as error:
         explained = str(error) if isinstance(error, CannotCheck) else shortage(error) or f"{error}."

@@ -19,13 +19,13 @@ from ...errors import CannotCheck
 from ...records import Failure
 from ..protocol import CannotExchange
 from ..spec import EngineSpec
-from . import process, remote, resources, wire
+from . import process, resources, wire
 from .limits import Allowance, Limit, routine
 from .messages import essential
-from .serve import LOG
 from .watch import Watch
 
 CLEANUP_SECONDS = 10
+LOST = (255, 126, 127)  # the status of ssh itself, and of a shell that cannot start the interpreter
 
 
 class EngineFailed(Exception):
@@ -75,12 +75,15 @@ class Connection:
         self._problem = ""
         self._killed = self._is_clean = False
         self._process = process.start(spec, folder, under_test=under_test)
+        self._watch = Watch(self._process.pid, lambda: self._process.poll() is None, self.kill)
         self.mirrored: dict[object, str] = {}  # the folders on another machine that hold copies of files
         path = [] if spec.python or spec.ssh else [os.path.abspath(entry) for entry in sys.path]
         with contextlib.suppress(OSError):  # `traits` reports a worker that died at once
             assert self._process.stdin
             if spec.ssh:
-                self._process.stdin.write(remote.package(spec.adapter))
+                from .remote import package
+
+                self._process.stdin.write(package(spec.adapter))
             start = ["start", [spec.adapter, dict(spec.options), path], [], routine().seconds, 0]
             wire.write(self._process.stdin, wire.encode(1, start))
 
@@ -128,6 +131,7 @@ class Connection:
         """The whole session, even if its leader has gone. Only once, since the number may be given out again."""
         if not self._killed:
             self._killed = True
+            self._watch.close()
             with contextlib.suppress(OSError):
                 if sys.platform == "win32":
                     subprocess.run(["taskkill", "/F", "/T", "/PID", str(self._process.pid)], capture_output=True)
@@ -136,7 +140,7 @@ class Connection:
 
     def _exchange(self, number: int, request: list[Any], allowed: Allowance, stage: str) -> Any:
         assert self._process.stdin and self._process.stdout
-        watch, reply = Watch(self._process.pid, allowed, lambda: self._process.poll() is None, self.kill), None
+        watched, reply = self._watch.begin(allowed), None
         try:
             wire.write(self._process.stdin, request)
             while (message := wire.read(self._process.stdout)).number == wire.UNASKED:
@@ -151,13 +155,13 @@ class Connection:
             self.stop()
             raise
         finally:
-            watch.end()
-        ended = watch.passed or "died", 0 if reply else self._process.wait(), list[str](), ""
+            self._watch.end()
+        ended = watched.passed or "died", 0 if reply else self._process.wait(), list[str](), ""
         status, payload, self.notes, afar = reply.content() if reply else ended
-        self.peak = watch.peak
+        self.peak = watched.peak
         self.replaced += status == "died"
         printed = afar or (
-            (self.folder / LOG).read_text("utf-8", "replace") if self.chatter or status != "done" else ""
+            (self.folder / process.LOG).read_text("utf-8", "replace") if self.chatter or status != "done" else ""
         )
         if self.chatter and printed:
             self.chatter(printed)
@@ -182,7 +186,7 @@ class Connection:
             amount = f"{limit.seconds:.3g} s" if status == "time" else f"{limit.memory / 2**30:.1f} GiB of memory"
             return EngineFailed(Failure("timeout", stage, f"no answer within {amount}"))
         death = resources.cause_of_death(payload) if status == "died" else ""
-        if status == "died" and self.spec.ssh and payload in remote.LOST:
+        if status == "died" and self.spec.ssh and payload in LOST:
             return CannotCheck(
                 f"{self.spec.ssh} cannot be reached, or has no {self.spec.python or 'python3'} ({message}). "
                 f"`ssh {self.spec.ssh}` has to work without asking for a password."

@@ -15,4 +15,4 @@ if __name__ == "__main__":
     assert spec and spec.loader
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
-    importlib.import_module("bisect_debug.engines.workers.serve").main()
+    importlib.import_module("bisect_debug.engines.workers.serve").main(is_blank="blank" in sys.argv[1:])

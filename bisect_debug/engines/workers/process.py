@@ -1,27 +1,32 @@
 """Starting the process of a worker.
 
-A new interpreter works everywhere. The command line on Linux also forks a few blank processes once it has
-imported numpy and onnx, which each of them would otherwise import again: a third of the time for a small model.
+A new interpreter works everywhere. The command line also makes blank processes ahead of need: an interpreter before it
+imports anything itself, and on Linux forks of itself once it has imported numpy and onnx, which each of them would
+otherwise import again. That is a third of the time for a small model, so this module imports little.
 """
 
 from __future__ import annotations
 
 import atexit
 import contextlib
-import io
 import json
 import os
 import signal
 import subprocess
 import sys
+import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Protocol
+from typing import IO, TYPE_CHECKING, Protocol
 
-from ..spec import EngineSpec
-from . import heap, remote, serve
+from . import heap
 
+if TYPE_CHECKING:
+    from ..spec import EngineSpec
+
+LOG = "engine.log"
+LAUNCH = str(Path(__file__).with_name("launch.py"))
 MAX_DESCRIPTORS = 4096
 PIPE_BYTES = 256 << 10  # tensors cross twice as fast as with the default
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -30,6 +35,8 @@ ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     "PYTHONUNBUFFERED": "1",  # also unbuffers C's stdout, so that the last words before a crash are kept
 }
+# For a thread to hold while it imports. A fork inherits a module that is half imported, and waits for it for ever.
+NO_FORK = threading.Lock()
 
 
 class Process(Protocol):
@@ -43,44 +50,60 @@ class Process(Protocol):
 
     def wait(self) -> int: ...
 
+    def kill(self) -> None: ...
+
+
+_interpreters: list[Process] = []
+_forks: list[Process] = []
+
 
 def start(spec: EngineSpec, folder: Path, *, under_test: bool) -> Process:
-    """In a session of its own, so that Ctrl-C reaches only the parent and a kill reaches the worker's children.
+    """An engine `under_test` is never a fork.
 
-    An engine `under_test` is never a fork: its libraries lie elsewhere in memory than any other's, and its heap can
-    be filled.
+    Its libraries lie elsewhere in memory than any other's, and its heap can be filled.
     """
-    python, ours = spec.python, {**ENVIRONMENT, **({heap.TUNABLES: heap.tunables(0)} if under_test else {})}
+    python, ours, blanks = spec.python, _variables(under_test), _interpreters if under_test else _forks
     environment = {**os.environ, **ours, "TMPDIR": str(folder)}
-    with (folder / serve.LOG).open("wb") as log:
-        if _blanks and not python and not spec.ssh and not under_test:
-            with contextlib.suppress(OSError):  # it has been killed
-                return _blanks.pop().begin(folder, environment)
+    with (folder / LOG).open("wb") as log:
+        if not python and not spec.ssh:
+            with contextlib.suppress(IndexError, OSError):  # there is none, or it has been killed
+                blank = blanks.pop()
+                assert blank.stdin
+                blank.stdin.write(json.dumps([str(folder), environment]).encode() + b"\n")
+                blank.stdin.flush()
+                return blank
         if python:
             environment.pop("PYTHONPATH", None)
-        local = [python or sys.executable, str(Path(__file__).with_name("launch.py"))]
-        return subprocess.Popen(
-            remote.command(spec.ssh, python, ours) if spec.ssh else local,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            pipesize=PIPE_BYTES,
-            cwd=folder,
-            env=environment,
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # Windows has no sessions
-        )
+        if spec.ssh:
+            from .remote import command
+
+            return _opened(command(spec.ssh, python, ours), environment, log, folder)
+        return _opened([python or sys.executable, LAUNCH], environment, log, folder)
 
 
-def fork_blanks(count: int) -> None:
-    """Only for the command line, whose threads do nothing but wait on pipes that a blank never touches."""
+def start_blank() -> None:
+    """For the first engine under test."""
+    with contextlib.suppress(OSError):  # it is tried again when it is needed, and explained then
+        environment = {**os.environ, **_variables(under_test=True)}
+        _interpreters.append(_opened([sys.executable, LAUNCH, "blank"], environment, subprocess.DEVNULL, None))
+
+
+def fork_blank() -> None:
+    """Only for the command line, whose other threads wait on pipes that a blank never touches, or hold `NO_FORK`."""
     if sys.platform == "linux":
         import numpy  # noqa: F401
 
-        atexit.register(_stop_blanks)
-        with holding_back(STOP_SIGNALS), warnings.catch_warnings():
+        with NO_FORK, holding_back(STOP_SIGNALS), warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)  # of forking beside threads
-            _blanks.extend(_Blank() for _ in range(count))
+            _forks.append(_Fork())
+
+
+@atexit.register
+def stop_blanks() -> None:
+    for blanks in (_interpreters, _forks):
+        while blanks:
+            (blank := blanks.pop()).kill()
+            blank.wait()
 
 
 @contextlib.contextmanager
@@ -96,13 +119,26 @@ def holding_back(signals: Iterable[int]) -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _stop_blanks() -> None:
-    while _blanks:
-        os.kill((blank := _blanks.pop()).pid, signal.SIGKILL)
-        blank.wait()
+def _variables(under_test: bool) -> dict[str, str]:
+    return {**ENVIRONMENT, **({heap.TUNABLES: heap.tunables(0)} if under_test else {})}
 
 
-class _Blank:
+def _opened(command: list[str], environment: dict[str, str], log: IO[bytes] | int, folder: Path | None) -> Process:
+    """In a session of its own, so that Ctrl-C reaches only the parent and a kill reaches the worker's children."""
+    return subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=log,
+        pipesize=PIPE_BYTES,
+        cwd=folder,
+        env=environment,
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # Windows has no sessions
+    )
+
+
+class _Fork:
     def __init__(self) -> None:
         import fcntl
 
@@ -121,13 +157,6 @@ class _Blank:
         self.stdout: IO[bytes] | None = os.fdopen(our_input, "rb")
         self.stdout.read(1)  # it has its own session from here on
 
-    def begin(self, folder: Path, environment: dict[str, str]) -> _Blank:
-        assert self.stdin and self.stdout
-        self.stdin.write(json.dumps([str(folder), environment]).encode() + b"\n")
-        self.stdin.flush()
-        self.stdout.read(1)  # it has read that, and nothing past it
-        return self
-
     def poll(self, *, block: bool = False) -> int | None:
         with contextlib.suppress(ChildProcessError):  # another thread has just collected it
             if not self._status and (ended := os.waitpid(self.pid, 0 if block else os.WNOHANG))[0]:
@@ -139,13 +168,16 @@ class _Blank:
             pass
         return status
 
-
-_blanks: list[_Blank] = []
+    def kill(self) -> None:
+        os.kill(self.pid, signal.SIGKILL)
 
 
 def _become_worker(requests: int, replies: int) -> None:
-    """Leaves the process as `start` makes a new one."""
+    """Leaves the process as `start_blank` makes a new one."""
     import ctypes
+    import io
+
+    from . import serve
 
     os.setsid()
     for number in STOP_SIGNALS:
@@ -155,12 +187,7 @@ def _become_worker(requests: int, replies: int) -> None:
     os.dup2(replies, 1)
     os.closerange(3, MAX_DESCRIPTORS)  # the other workers' pipes, which would never close otherwise
     os.write(1, b"!")
-    folder, environment = json.loads(open(0, "rb", closefd=False).readline())  # noqa: SIM115
-    os.write(1, b"!")
-    os.chdir(folder)
-    os.environ.update(environment)
-    os.dup2(os.open(serve.LOG, os.O_WRONLY), 2)
     libc = ctypes.CDLL(None)
     libc.setbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None)
     sys.stdout = sys.stderr = io.TextIOWrapper(io.FileIO(2, "w", closefd=False), "utf-8", "replace", write_through=True)
-    serve.main()
+    serve.main(is_blank=True)

@@ -15,7 +15,6 @@ from pathlib import Path
 from ...errors import CannotCheck
 
 PACKAGE = Path(__file__).parents[2]
-LOST = (255, 126, 127)  # the status of ssh itself, and of a shell that cannot start the interpreter
 SSH = ("-T", "-oBatchMode=yes", "-oConnectTimeout=20", "-oServerAliveInterval=5")
 
 

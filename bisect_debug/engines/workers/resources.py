@@ -15,6 +15,9 @@ from typing import NoReturn
 
 from ...errors import CannotCheck
 
+if sys.platform != "win32":
+    import resource
+
 NEARLY_FULL = 1 << 20
 DISK_FULL = "The scratch disk is full. Free some space, or set TMPDIR to another disk."
 FILE_TOO_LARGE = "A scratch file reached the limit on file sizes (ulimit -f). Raise that limit."
@@ -35,8 +38,6 @@ WINDOWS_DEATHS = {
 def prepare() -> None:
     """No core files. A write past the size limit kills, since a converter would go on with half a file."""
     if sys.platform != "win32":
-        import resource
-
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 
@@ -53,8 +54,6 @@ def soft_limit(name: str) -> float:
     """Of this process, and so of its workers."""
     if sys.platform == "win32":
         return math.inf
-    import resource
-
     limit = resource.getrlimit(getattr(resource, name))[0]
     return math.inf if limit == resource.RLIM_INFINITY else limit
 

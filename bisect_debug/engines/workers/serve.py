@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import faulthandler
 import gc
 import importlib
+import json
 import math
 import mmap
 import os
@@ -23,8 +25,8 @@ from ...arrays import Value, Values, is_float
 from ...errors import CannotCheck
 from ..protocol import CannotExchange, Engine, Loaded, Refused, Unsupported
 from . import heap, resources, wire
+from .process import LOG
 
-LOG = "engine.log"
 AFAR = "BISECT_DEBUG_FOLDER"  # the worker's own, if it runs on another machine
 IDLE, IN_TRANSFER = 0, -1  # what a worker is doing, if it is not at work on a numbered request
 # Long enough that the parent's own limit always comes first. It ends a hung worker whose parent was killed.
@@ -195,14 +197,15 @@ def _key(program: dict[str, Any], feeds: Values, outputs: Sequence[str]) -> tupl
     return (program["number"], *program["variant"].items(), *feeds, None, *outputs)
 
 
-def main() -> None:
+def main(*, is_blank: bool) -> None:
     # Engines print to C's stdout and may read stdin, so the pipes move to descriptors of their own.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if is_blank:
+        _settle(requests)
     os.dup2(2, 1)
     resources.prepare()
-    if heap.TUNABLES in os.environ:
-        heap.keep_freed_memory()
+    heap.keep_freed_memory()
     server, forked = Server(), False
     doing = server.doing
     while True:
@@ -222,6 +225,18 @@ def main() -> None:
         if server.supervised and not forked:
             forked = True
             server.lifeline = _supervise(replies, doing)
+
+
+def _settle(requests: IO[bytes]) -> None:
+    """A process that was started ahead of need is told its folder and its environment later."""
+    with contextlib.suppress(Exception):  # the engine's own import says why
+        import numpy  # noqa: F401
+    if not (line := requests.readline()):
+        os._exit(0)
+    folder, environment = json.loads(line)
+    os.chdir(folder)
+    os.environ.update(environment)
+    os.dup2(os.open(LOG, os.O_WRONLY), 2)
 
 
 def _answer(server: Server, request: wire.Message) -> list[Any]:

@@ -181,6 +181,11 @@ class _Search:
             last, made = frozenset([max(candidate.nodes)]), (check("amplifies", YES),)
             self._amplifier = self._amplifier or Fault(prober.case, last, candidate.symptom, made, rounding="amplified")
             return None
+        if (
+            suspect.tolerance
+            and not checks.beyond_rounding(prober, candidate.nodes, prober.observe(candidate.nodes)).holds
+        ):
+            return None  # the usual end in a healthy model, and cheaper than confirming
         if (fault := confirmed(prober, candidate)) is None:
             self.prober = self.clues.prober = self.prober.doubting(Doubt.BAD_ACCESS)  # a probe was left corrupt
             return None

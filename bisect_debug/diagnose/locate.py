@@ -12,7 +12,7 @@ from ..experiment.experiment import Doubt, Form
 from ..experiment.observation import NO, SHAPE, VALUE, YES
 from ..experiment.readings import Readings
 from ..graph.index import reach
-from ..records import Probe
+from ..records import Difference, Probe
 from ..search.bisect import Interval, Outcome, Parents, locate
 from ..search.shrink import Nodes
 from ..tolerance import Tolerance, compare
@@ -54,17 +54,27 @@ class Clues:
     def is_flaky(self) -> bool:
         return self.prober.isolation.doubt is Doubt.FLAKY
 
-    def readings(self) -> Iterator[tuple[Readings, str]]:
-        """Those in which the wrong output is wrong too, with its name. A flaky target is read in several processes."""
+    def readings(self, *, or_sparse: bool = False) -> Iterator[tuple[Readings, str]]:
+        """Those in which the wrong output is wrong too, with its name. A flaky target is read in several processes.
+
+        With `or_sparse`, a fault that vanishes when all is read gets another chance, if cuts would be slow.
+        """
         rest, oracle, met = self.rest, self.prober.oracle, set()
         wrong = rest.wrong.worst(rest.symptom)
         if wrong is None or wrong.name not in rest.case.graph.producer:
             return
+
+        def vanished(seen: Difference | None) -> bool:
+            return rest.symptom == VALUE and (seen is None or seen.max_error < wrong.max_error / 4)
+
         for attempt in range(FLAKY_READINGS if self.is_flaky else 1):
-            readings = rest.readings(oracle, anew=attempt > 0)
+            readings = rest.readings(oracle, anew=attempt > 0, sparse=None if or_sparse else False)
             seen = readings.difference(wrong.name)
-            if rest.symptom == VALUE and (seen is None or seen.max_error < wrong.max_error / 4):
-                continue  # the fault vanishes when tensors are read, so they say nothing about it
+            if vanished(seen) and or_sparse and not (self.is_flaky or readings.build.is_quick):
+                readings = rest.readings(oracle, sparse=True)
+                seen = readings.difference(wrong.name)
+            if vanished(seen):
+                continue  # they say nothing about the fault
             if (size := seen.max_error if seen else 0.0) not in met:
                 met.add(size)
                 yield readings, wrong.name
@@ -102,7 +112,7 @@ def by_kinds(clues: Clues) -> Iterator[Suspect]:
 def by_readings(clues: Clues) -> Iterator[Suspect]:
     """Bisects the dominator path of a wrong output, on tensors read from the model as it was converted."""
     prober, graph = clues.prober, clues.rest.case.graph
-    for readings, output in clues.readings():
+    for readings, output in clues.readings(or_sparse=True):
 
         def probe(node: int, readings: Readings = readings) -> Outcome:
             return _as_read(readings, node, shapes_matter=clues.rest.symptom == SHAPE)

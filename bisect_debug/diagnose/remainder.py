@@ -67,8 +67,8 @@ class Remainder:
         isolation = Isolation(doubt=self.observation.doubt, fill=self.fill)
         return Prober(oracle, self.case, self.experiment.nodes, oracle.blame, isolation)
 
-    def readings(self, oracle: Oracle, *, anew: bool = False) -> Readings:
-        return oracle.readings(self.case, self.experiment, self.fill, anew=anew)
+    def readings(self, oracle: Oracle, *, anew: bool = False, sparse: bool | None = False) -> Readings:
+        return oracle.readings(self.case, self.experiment, self.fill, anew=anew, sparse=sparse)
 
     def counted(self, oracle: Oracle) -> Remainder:
         """After many more runs in new processes."""

@@ -19,6 +19,7 @@ from ..engines.workers.worker import Program, Variant, Worker
 from ..errors import CannotCheck
 from ..float16 import held
 from ..graph.cut import ENDLESS, Cut, unshielded
+from ..graph.randomness import DRAWN
 from ..metrics import task
 from ..search.shrink import Nodes
 from ..tolerance import Tolerance, compare
@@ -26,6 +27,7 @@ from .case import Case
 from .experiment import Experiment, Form
 from .observation import YES, Observation
 from .reference import Reference, saved
+from .values import ReferenceValues
 
 QUICK_BYTES, QUICK_NODES = 2 << 20, 200  # converts in some tens of milliseconds
 MANY_CALLS = 8
@@ -190,7 +192,12 @@ class Builder:
         names = experiment.outputs or case.outputs
         judged = case.calls if experiment.every_call else case.calls[-1:]
         expected: list[Values] = [Lazy(names, call.output) for call in judged]
-        calls: list[Values] = [Lazy(case.graph.inputs, call.feeds.__getitem__) for call in case.calls]
+        fed = {name.removesuffix(DRAWN): name for name in case.graph.inputs}  # a draw goes in past its random op
+
+        def feeds(call: ReferenceValues) -> Values:
+            return Lazy(fed, lambda name: call.feeds[fed[name]])
+
+        calls = list(map(feeds, case.calls))
         return Build(source, experiment.nodes, calls, expected, {name: name for name in names})
 
     def cut(self, case: Case, experiment: Experiment) -> Build:

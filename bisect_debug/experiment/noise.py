@@ -31,7 +31,7 @@ def floor(
                 nudged = np.nextafter(value, np.where(rng.random(value.shape) < 0.5, 0, value * 2).astype(value.dtype))
                 piece.feeds[name] = np.asarray(np.where(np.isfinite(value), nudged, value))
         # The target is no witness for itself.
-        results = (reference.record if reference.optimised.spec == target.spec else reference.evaluate_optimised)(piece)
+        results = (reference.record if reference.optimised == target.spec else reference.evaluate_optimised)(piece)
         moved = {name: results[given] for name, given in piece.outputs.items()}
         return Observation(task.judge({name: case.values[name] for name in moved}, moved, tolerance)[0])
     except (CannotCut, KeyError) as error:

@@ -204,14 +204,19 @@ class Oracle:
                 self._keep_within_budget(memory, experiment, size)
         return known
 
-    def readings(self, case: Case, experiment: Experiment, fill: int, *, anew: bool = False) -> Readings:
-        """The tensors inside an experiment's converted model. `anew` takes them again, in a new process."""
-        build, last = self.build(case, experiment), self._readings
-        if anew or last is None or (last.build, last.fill) != (build, fill):
+    def readings(
+        self, case: Case, experiment: Experiment, fill: int, *, anew: bool = False, sparse: bool | None = False
+    ) -> Readings:
+        """The tensors inside an experiment's converted model. `anew` takes them again, in a new process.
+
+        Only the latest are held. If `sparse` is None, either kind will do.
+        """
+        build, last, main = self.build(case, experiment), self._readings, self.target.main
+        if anew or last is None or (last.build, last.fill) != (build, fill) or sparse not in (None, last.sparse):
             if anew:
-                self.target.main.stop()
-                self.target.main.stir()
-            self._readings = last = Readings(case, build, fill, self.target.main, self.hint, self.check_time, anew)
+                main.stop()
+                main.stir()
+            self._readings = last = Readings(case, build, fill, main, self.hint, self.check_time, anew, bool(sparse))
         return last
 
     def effect(self, case: Case, expected: Values, actual: Values, tolerance: Tolerance) -> Observation:
@@ -310,10 +315,10 @@ class Oracle:
         except CannotCut as error:
             return Observation(unknown=str(error))
 
-        def read() -> Observation | None:
+        def read(sparse: bool) -> Observation | None:
             if not (self.read_ahead and experiment.form is Form.SHIPPED and len(case.calls) == 1):
                 return None
-            return self.readings(case, experiment, ZEROS).of_outputs(experiment.tolerance)
+            return self.readings(case, experiment, ZEROS, sparse=sparse).of_outputs(experiment.tolerance)
 
         fewer = BUILDS_ON.get(experiment.isolation.repeat)
         earlier = self.observe(case, experiment.repeated(fewer), tensors=True) if fewer else None

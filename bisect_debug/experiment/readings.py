@@ -17,6 +17,7 @@ from ..engines.protocol import CannotExchange
 from ..engines.workers.connection import EngineFailed
 from ..engines.workers.worker import Held, Program, Worker
 from ..graph.cut import CannotCut
+from ..graph.heads import PRODUCTS
 from ..graph.index import reach
 from ..records import Difference
 from ..search.shrink import Nodes
@@ -39,6 +40,7 @@ class Readings:
     tolerance: Tolerance  # for a tensor inside the model
     check_time: Callable[[], None]
     anew: bool = False  # convert again too, where that is quick
+    sparse: bool = False  # read only the results of products, which leaves most fusions as they are
     distrusted: set[str] = field(default_factory=set)
     _unreadable: set[str] = field(default_factory=set)
     _readable: set[str] = field(default_factory=set)
@@ -56,7 +58,14 @@ class Readings:
     @cached_property
     def survivors(self) -> frozenset[str] | None:
         """None where the engine cannot say; then the tensors are exposed and the model converted again."""
-        return frozenset() if self._program is None or self.case.shell else self.worker.tensors(self._program)
+        names = frozenset() if self._program is None or self.case.shell else self.worker.tensors(self._program)
+        return self._after_products(names or frozenset()) if self.sparse else names
+
+    def _after_products(self, names: frozenset[str]) -> frozenset[str]:
+        graph = self.case.graph
+        products = (node for node in self.build.nodes if graph.nodes[node].op_type in PRODUCTS)
+        nodes = reach(products, lambda node: graph.children(node) if names.isdisjoint(graph.results[node]) else ())
+        return names.intersection([*self.build.outputs, *(name for node in nodes for name in graph.results[node])])
 
     @cached_property
     def _portions(self) -> Portions:
@@ -73,7 +82,8 @@ class Readings:
     def visible(self, name: str) -> bool:
         made = self.case.graph.producer.get(name) in self.build.nodes and name in self.case.values
         trusted = name not in self.distrusted and name not in self._unreadable
-        return made and trusted and (self.survivors is None or name in self.survivors)
+        is_fed = name in self.build.calls[-1]
+        return made and trusted and not is_fed and (self.survivors is None or name in self.survivors)
 
     def raw(self, name: str) -> Value:
         """None if it cannot be seen."""

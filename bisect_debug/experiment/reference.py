@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,16 +12,18 @@ from google.protobuf.message import EncodeError
 from ..arrays import Values
 from ..engines import registry
 from ..engines.protocol import CannotExchange
+from ..engines.spec import EngineSpec
 from ..engines.workers.connection import EngineFailed
 from ..engines.workers.limits import Limit, Limits
 from ..engines.workers.scratch import Scratch
-from ..engines.workers.worker import Program, Worker
+from ..engines.workers.worker import Program, Variant, Worker
 from ..engines.workers.workspace import Workers, Workspace
 from ..graph.cut import CannotCut, Cut
 from ..records import Failure
 
 __all__ = ["CannotEvaluate", "Program", "Reference", "saved"]
 
+OPTIMISED = ("optimize", "all")
 OPINION_SECONDS = 3.0  # onnx's evaluator is pure Python, and an opinion is not worth a long wait
 
 
@@ -52,18 +55,22 @@ class Reference:
         return self.workspace.workers(registry.parse("ort", "reference").with_option("libraries", libraries))
 
     @cached_property
-    def optimised(self) -> Workers:
-        spec = self.recorder.spec if self.recorder.spec.name == "ort" else registry.parse("ort", "target")
-        return self.workspace.workers(spec.with_option("optimize", "all"))
+    def _ort(self) -> Workers:
+        is_ort = self.recorder.spec.name == "ort"
+        return self.recorder if is_ort else self.workspace.workers(registry.parse("ort", "reference"))
+
+    @cached_property
+    def optimised(self) -> EngineSpec:
+        return self._ort.spec.with_option(*OPTIMISED)
 
     @cached_property
     def evaluator(self) -> Workers:
         return self.workspace.workers(registry.parse("onnx", "reference"))
 
-    def load(self, model: Path | Cut, *, apart: bool = False) -> Program:
-        """A whole model: for `run`, or if `apart` for `trace`."""
+    def load(self, model: Path | Cut, *, traced: bool = False) -> Program:
+        """A whole model: for `run`, or else for `trace`."""
         try:
-            return self._converted(self.recorder.spare if apart else self.workers.main, model, self.limits.reference())
+            return self._converted((self.recorder if traced else self.workers).main, model, self.limits.reference())
         except EngineFailed as error:
             raise CannotEvaluate(str(error), error.failure) from None
 
@@ -79,9 +86,8 @@ class Reference:
         return results
 
     def trace(self, program: Program, feeds: Values, outputs: Sequence[str]) -> Values:
-        """In a worker of its own, so that it and the model of `run` both stay loaded."""
         try:
-            return self.recorder.spare.run(program, feeds, outputs, self.limits.reference, keep=True)
+            return self.recorder.main.run(program, feeds, outputs, self.limits.reference, keep=True)
         except (EngineFailed, CannotExchange) as error:
             raise CannotEvaluate(str(error)) from None
 
@@ -94,15 +100,17 @@ class Reference:
         return self._evaluated(self.recorder.main, piece, hold=hold)
 
     def evaluate_optimised(self, piece: Cut) -> Values:
-        return self._evaluated(self.optimised.main, piece)
+        return self._evaluated(self._ort.main, piece, variant=(OPTIMISED,))
 
     def second_opinion(self, piece: Cut) -> Values:
         return self._evaluated(self.evaluator.main, piece, Limit(OPINION_SECONDS))
 
-    def _evaluated(self, worker: Worker, piece: Cut, limit: Limit | None = None, *, hold: bool = False) -> Values:
+    def _evaluated(
+        self, worker: Worker, piece: Cut, limit: Limit | None = None, *, hold: bool = False, variant: Variant = ()
+    ) -> Values:
         allowed = limit or self.limits.reference()
         try:
-            program = self._converted(worker, piece, allowed)
+            program = replace(self._converted(worker, piece, allowed), variant=variant)
             run = worker.hold if hold else worker.run
             return run(program, piece.feeds, list(piece.outputs.values()), lambda: allowed)
         except (EngineFailed, CannotExchange) as error:

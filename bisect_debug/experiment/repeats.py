@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,7 +24,7 @@ SMALL = 16  # nodes of a cut that is cheap to run many times
 QUICK_RUNS, QUICK_SECONDS = 10, 0.025
 TWIN_BYTES = 512 << 20  # a larger model is not loaded twice at once
 GARBAGE = 1e20
-Read = Callable[[], Observation | None]  # the outputs of a run in which every tensor is read, if one is wanted
+Read = Callable[[bool], Observation | None]  # the outputs of a run in which tensors are read, sparsely or all
 
 
 @dataclass(frozen=True)
@@ -91,9 +90,9 @@ class Repeats:
         if source.size >= TWIN_BYTES:
             first.result()
         if unrun and THREES not in source.programs:
-            reading = self.workspace.submit(read if source.size < TWIN_BYTES else lambda: None)
+            reading = self.workspace.submit(read if source.size < TWIN_BYTES else lambda _: None, False)
             run, *_ = first.result()
-            if run.passes is NO and self._is_steady(run, reading):
+            if run.passes is NO and self._is_steady(run, reading.result(), read):
                 return first.result()
             runs = [self.build.run(spare, THREES, self.tolerance), *first.result()]  # it has the memory at hand
             if (as_read := reading.result()) is None or not run.is_like(as_read):  # two processes have to agree
@@ -108,11 +107,12 @@ class Repeats:
                 return [Observation(unknown="the target gave no answer in time, and then did when it was asked again")]
         return runs
 
-    def _is_steady(self, failed: Observation, reading: Future[Observation | None]) -> bool:
+    def _is_steady(self, failed: Observation, as_read: Observation | None, read: Read) -> bool:
         """Whether a second process fails as the first did. Its readings are needed anyway, if they can be had."""
-        as_read = reading.result()
         if failed.failure:
             return failed.failure.kind != "timeout"
+        if as_read is not None and not failed.is_like(as_read) and not self.build.is_quick:
+            as_read = read(True)
         if as_read is not None and failed.is_like(as_read):
             return True
         # Reading can itself hide or cause a fault, so a plain run has to tell.

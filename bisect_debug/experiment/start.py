@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from ..engines import registry
-from ..engines.workers import process
+from ..engines.workers import heap, process
 from ..engines.workers.heap import THREES, ZEROS
 from ..engines.workers.limits import Limits
 from ..engines.workers.worker import Program
@@ -77,5 +77,6 @@ def after_imports(*, search: bool) -> None:
     """For the command line. Most of what the second opinion's worker needs is onnx, which is there now."""
     gc.freeze()  # imports make many objects, which all stay
     gc.enable()
+    heap.keep_freed_memory()
     if search:
         process.fork_blank()

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..arrays import Array, Values, is_float
+from ..arrays import Array, Value, Values, is_float
 from ..errors import CannotCheck
 from ..graph.index import Graph
 from ..options import Options
@@ -59,9 +59,7 @@ class Chooser:
         while len(tried) < MAX_GUESSES and (guess := pending.pop() if pending else next(guesses, None)):
             sizing, filling = guess
             sample = self.generate(given, (trial,), sizing, filling)
-            signature = repr(
-                [(name, np.shape(sample.values[name]), sample.origins[name]) for name in self.slots]
-            ) + str(filling.choice % 2)
+            signature = repr([(name, _outline(sample.values[name]), sample.origins[name]) for name in self.slots])
             if signature in tried:
                 continue
             tried.add(signature)
@@ -182,3 +180,8 @@ def _hinted(message: str, sizing: Sizing, filling: Filling) -> list[tuple[Sizing
 def _nan_share(outputs: Values) -> float:
     shares = [float(np.isnan(values).mean()) for values in outputs.values() if is_float(values) and values.size]
     return max(shares, default=0.0)
+
+
+def _outline(value: Value) -> object:
+    """With its origin, this tells one guess from another."""
+    return (value.shape, value.tolist()) if isinstance(value, np.ndarray) and value.size == 1 else np.shape(value)

@@ -52,4 +52,4 @@ class Branches:
             del node.attribute[:]
             node.attribute.extend(graph.nodes[graph.producer[next(filter(None, node.output))]].attribute)
         self.all = branches.traced(piece.model)
-        return self.reference.load(piece, apart=True)
+        return self.reference.load(piece, traced=True)

@@ -31,7 +31,7 @@ from ..records import Runs
 from ..tolerance import Tolerance
 from . import against, named
 from .branches import Branches
-from .calls import CloserLook, observe_in_order, require_control
+from .calls import CloserLook, InOrder, observe_in_order, require_control
 from .comparison import Comparison
 from .reference import ReferenceModel
 
@@ -180,7 +180,9 @@ class Model:
         experiment = replace(self._question(case), tolerance=tolerance or oracle.tolerance)
         if fill:
             experiment = replace(experiment, isolation=replace(experiment.isolation, fill=fill, thorough=False))
-        fed = observe_in_order(oracle, case, experiment, self.closer_look)
+        fed = self._passing_unconverted(case, experiment) or observe_in_order(
+            oracle, case, experiment, self.closer_look
+        )
         whole, every, sample = fed.seen, fed.every, samples[fed.every.call][0]
         distinct = {id(samples[n][0]): n for n in reversed(range(len(case.calls))) if samples[n][0] is not sample}
         others = [replace(case, calls=(case.calls[n],)) for n in sorted(set(distinct.values()) - every.passed_calls)]
@@ -253,9 +255,27 @@ class Model:
         outputs = tuple(dict.fromkeys([*self.outputs, *randomness.cut_off(self.graph)]))
         other = self.other and randomness.frozen(self.other, feeds[0], self.options.seed)
         graph = randomness.frozen(self.graph, feeds[0], self.options.seed)
-        stand = all(node in (self.other or self.graph).nodes for node in self.random)  # none is in a body
-        known = [results if stand else {} for _, results in calls]
+        known = [results if self._draws_suffice else {} for _, results in calls]
         return self._case(graph, other, outputs, list(zip(feeds, known, strict=True)))
+
+    def _passing_unconverted(self, frozen: Case, experiment: Experiment) -> InOrder | None:
+        """A frozen model needs no conversion of its own if the untouched one agrees when it is fed the draws.
+
+        If not, a name may have had another meaning there, and nothing follows.
+        """
+        is_same_model = not (frozen.file or self.other or self.options.names or randomness.cut_off(self.graph))
+        if not (is_same_model and self._draws_suffice and self.oracle.target.traits.patchable):
+            return None
+        patched, question = replace(frozen, file=self.path), replace(experiment, form=Form.SHIPPED)
+        if self.oracle.observe(patched, replace(question, every_call=len(frozen.calls) > 1)).passes is not YES:
+            return None
+        fed = observe_in_order(self.oracle, patched, question, self.closer_look)
+        return replace(fed, case=replace(fed.case, file=None)) if fed.seen.passes is YES else None
+
+    @property
+    def _draws_suffice(self) -> bool:
+        """Whether no random op is in a body."""
+        return all(node in (self.other or self.graph).nodes for node in self.random)
 
     def _settle_tolerance(self, case: Case) -> None:
         """Which metric suits which output shows only in the reference's values."""

@@ -24,7 +24,7 @@ def tunables(fill: int) -> str:
 
 
 def keep_freed_memory() -> None:
-    """Engines free and allocate their weights several times over. Fetching new pages each time doubles the time."""
+    """Weights and tensors are freed and allocated several times over. Fetching new pages each time doubles the time."""
     _set(M_MMAP_MAX, 0)
     _set(M_TOP_PAD, GROWTH_BYTES)
     _set(M_TRIM_THRESHOLD, KEPT_BYTES)

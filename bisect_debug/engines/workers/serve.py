@@ -87,9 +87,10 @@ class Server:
 
     def run(self, program: dict[str, Any], feeds: Values, outputs: Sequence[str], keep: bool) -> tuple[Values, float]:
         """With `keep` the model stays loaded, and the next call runs it if it asks for the same."""
-        loaded = self._loaded(program, feeds, outputs)
+        is_stateless = keep and self._engine(program["variant"]).faithful
+        loaded = self._loaded(program, feeds, outputs, beside=is_stateless)
         start = time.perf_counter()
-        if keep and self._engine(program["variant"]).faithful:  # also if it rejects these feeds
+        if is_stateless:  # also if it rejects these feeds
             self.kept[_key(program, feeds, outputs)] = loaded
         results = dict(loaded(feeds))
         if keep:
@@ -176,10 +177,11 @@ class Server:
             self.engines[key] = type(plain)({**plain.options, **variant}, self._printed)
         return self.engines[key]
 
-    def _loaded(self, program: dict[str, Any], feeds: Values, outputs: Sequence[str]) -> Loaded:
+    def _loaded(self, program: dict[str, Any], feeds: Values, outputs: Sequence[str], beside: bool = False) -> Loaded:
+        """`beside` leaves the last model loaded too, so that two can take turns."""
         if loaded := self.kept.pop(_key(program, feeds, outputs), None):
             return loaded
-        self.kept.clear()
+        self.kept = dict(list(self.kept.items())[-1:] if beside else [])
         engine = self._engine(program["variant"])
         engine.layouts = program["layouts"]
         return engine.load(self.home / program["location"], feeds, outputs)

@@ -9,12 +9,12 @@ import subprocess
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ...arrays import Value, Values
+from ...arrays import Lazy, Value, Values
 from ...errors import CannotCheck
 from ..protocol import Script, Trace
 from .connection import Connection, EngineFailed, Traits
@@ -36,36 +36,26 @@ class Program:
     number: int = field(default_factory=lambda: next(_handles))
 
 
-class Held(Mapping[str, Value]):
+class Held(Lazy):
     """Results that stay in their worker. Only what is looked up is copied out."""
 
     def __init__(self, connection: Connection, handle: int, names: Sequence[str], fill: int) -> None:
-        self._connection, self._handle, self._names, self._fill = connection, handle, dict.fromkeys(names), fill
-        self._replaced = connection.replaced
-        self.layouts: dict[str, Any] = {}  # of the tensors looked up so far, for feeding them back
+        self._connection, self._handle, self._replaced = connection, handle, connection.replaced
+        self.layouts = layouts = dict[str, Any]()  # of the tensors looked up so far, for feeding them back
+
+        def fetch(name: str) -> Value:  # no method, since a cycle would keep the results in the worker
+            value, layouts[name] = connection.call("fetch", handle, name, fill=fill)
+            return value
+
+        super().__init__(names, fetch)
         weakref.finalize(self, connection.released.append, handle)
 
     @property
     def lost(self) -> bool:
         return not self._connection.alive or self._connection.replaced > self._replaced
 
-    def __getitem__(self, name: str) -> Value:
-        if name not in self._names:
-            raise KeyError(name)
-        value, self.layouts[name] = self._connection.call("fetch", self._handle, name, fill=self._fill)
-        return value
-
     def beyond(self, bound: float) -> dict[str, float]:
         return dict(self._connection.call("beyond", self._handle, bound))
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._names
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
 
 
 @dataclass(eq=False)

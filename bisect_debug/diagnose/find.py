@@ -181,11 +181,11 @@ class _Search:
             last, made = frozenset([max(candidate.nodes)]), (check("amplifies", YES),)
             self._amplifier = self._amplifier or Fault(prober.case, last, candidate.symptom, made, rounding="amplified")
             return None
-        if (
-            suspect.tolerance
-            and not checks.beyond_rounding(prober, candidate.nodes, prober.observe(candidate.nodes)).holds
-        ):
+        seen = prober.observe(candidate.nodes)
+        if suspect.tolerance and not checks.beyond_rounding(prober, candidate.nodes, seen).holds:
             return None  # the usual end in a healthy model, and cheaper than confirming
+        if candidate.symptom == VALUE and self._heals_first(seen) and not self.rest.is_thorough:
+            heal.patched(self.rest, candidate.nodes, self.oracle)  # remembered, and quicker before a worker is renewed
         if (fault := confirmed(prober, candidate)) is None:
             self.prober = self.clues.prober = self.prober.doubting(Doubt.BAD_ACCESS)  # a probe was left corrupt
             return None
@@ -203,13 +203,7 @@ class _Search:
             return fault
         if fault.nodes in self._effects:
             return None
-        # If the outputs heal without it and its operands are right, it reaches them, and no replay has to show that.
-        if (
-            not self._effects
-            and seen.doubt is Doubt.NONE
-            and rest.observation.actual
-            and not (rest.wrong.is_close or self.oracle.half)
-        ):
+        if self._heals_first(seen):
             carried = self._carried_into(fault)
             self.healed = heal.patched(rest, fault.nodes, self.oracle)
             if self.healed and self.healed.wrong.passes is YES and seen.error > AMPLIFYING_GAIN * carried:
@@ -221,6 +215,11 @@ class _Search:
             self.clues.harmless.append(fault)
             return None
         return fault.with_checks(check("reaches_output", UNKNOWN if effect.unknown else YES, effect.unknown))
+
+    def _heals_first(self, seen: Observation) -> bool:
+        """If the outputs heal without a fault and its operands are right, it reaches them, and needs no replay."""
+        is_plain = seen.doubt is Doubt.NONE and not (self._effects or self.rest.wrong.is_close or self.oracle.half)
+        return is_plain and bool(self.rest.observation.actual)
 
     def _heals_downstream(self, fault: Fault) -> bool:
         """A wrong shape is harmless if a little further on, after a Reshape for one, all is right again."""

@@ -81,6 +81,8 @@ class Repeats:
         main, spare, source = self.target.main, self.target.spare, self.build.source
         unrun, source.is_unrun = source.is_unrun, False
         alone = not (isolation.thorough or self.build.is_quick)
+        if alone and self.build.is_patched and not (run := self._run(spare, isolation.fill)).failure:
+            return [run]  # in the process that has the memory at hand; a corrupt heap would have killed it
         # They may have run a fault, and be corrupt. A patch needs the readings that `main` holds.
         for worker in () if unrun else (spare,) if self.build.is_patched or alone else (spare, main):
             worker.renew(if_quick=isolation.doubt is Doubt.NONE)

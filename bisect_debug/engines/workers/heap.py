@@ -50,18 +50,9 @@ def stirred() -> list[bytes]:
     return [block for size, block in blocks if size % 2]
 
 
-def give_back() -> None:
-    """What a conversion has freed. Another worker needs as much next, and pages just used come cheapest."""
-    _call("malloc_trim", 0)
-
-
 def _set(parameter: int, value: int) -> None:
-    _call("mallopt", parameter, value)
-
-
-def _call(name: str, *arguments: int) -> None:
     if sys.platform == "linux":
         with contextlib.suppress(ImportError, AttributeError):
             import ctypes
 
-            getattr(ctypes.CDLL(None), name)(*arguments)
+            ctypes.CDLL(None).mallopt(parameter, value)

@@ -82,7 +82,6 @@ class Server:
             resources.require_room(private)
         if whole:
             engine.verify(Path(program))
-            heap.give_back()
         return str(program)
 
     def run(self, program: dict[str, Any], feeds: Values, outputs: Sequence[str], keep: bool) -> tuple[Values, float]:

@@ -7,9 +7,11 @@ byte, and that makes such a fault certain under one of two opposite fills. With 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 ZEROS, THREES = 255, 191  # glibc's settings under which new memory reads as floats of 0, and of about 3
 FILLS = (ZEROS, THREES)
@@ -50,9 +52,27 @@ def stirred() -> list[bytes]:
     return [block for size, block in blocks if size % 2]
 
 
+def give_back(keep: int) -> None:
+    """What a conversion has freed, but for `keep` bytes. Another worker needs it next, and used pages come cheapest."""
+    if (libc := _glibc()) is not None:
+        _set(M_PERTURB, 0)
+        block = libc.malloc(min(keep, KEPT_BYTES))
+        libc.malloc_trim(0)
+        libc.free(block)
+
+
 def _set(parameter: int, value: int) -> None:
+    if (libc := _glibc()) is not None:
+        libc.mallopt(parameter, value)
+
+
+@functools.cache
+def _glibc() -> Any:
     if sys.platform == "linux":
-        with contextlib.suppress(ImportError, AttributeError):
+        with contextlib.suppress(ImportError):
             import ctypes
 
-            ctypes.CDLL(None).mallopt(parameter, value)
+            if hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+                libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+                return libc
+    return None

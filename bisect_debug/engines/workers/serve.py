@@ -28,6 +28,7 @@ from . import heap, resources, wire
 from .process import LOG
 
 AFAR = "BISECT_DEBUG_FOLDER"  # the worker's own, if it runs on another machine
+LOADED_SIZE = 3  # times its files: about what loading a converted model takes
 IDLE, IN_TRANSFER = 0, -1  # what a worker is doing, if it is not at work on a numbered request
 # Long enough that the parent's own limit always comes first. It ends a hung worker whose parent was killed.
 ORPHAN_FACTOR, ORPHAN_SECONDS = 4, 600
@@ -82,6 +83,7 @@ class Server:
             resources.require_room(private)
         if whole:
             engine.verify(Path(program))
+            heap.give_back(LOADED_SIZE * sum(file.stat().st_size for file in private.iterdir()))
         return str(program)
 
     def run(self, program: dict[str, Any], feeds: Values, outputs: Sequence[str], keep: bool) -> tuple[Values, float]:

@@ -11,17 +11,21 @@ STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP"
 def run() -> None:
     stops = _Stops()
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin on the engines' cores
-    if sys.argv[1:2] not in (["triage"], ["setup"]):
-        gc.disable()  # until the imports are done
-        from ..engines.workers.process import start_blank
+    from ..engines.workers import process
 
-        start_blank()
+    is_one_model = sys.argv[1:2] not in (["triage"], ["setup"])
+    if is_one_model:
+        gc.disable()  # until the imports are done
+        process.start_blank()
     from . import command
 
     try:
         status = command.main(sys.argv[1:], stops)
     except BrokenPipeError:
         os._exit(2)
+    if is_one_model:  # all is written and removed, and taking the modules apart would be a twentieth of a short run
+        process.stop_blanks()
+        os._exit(status)
     sys.exit(status)
 
 

@@ -76,7 +76,7 @@ def _with_caveats(report: Report, model: Model, comparison: Comparison, search: 
         missed, notes = [], [*notes, f"Which branches ran is not known: {model.branches.problem}"]
     if untraced := [item.label for item in missed if not item.is_traced]:
         notes.append(f"Which branches of {words.listing(untraced)} ran is not known.")
-    if wide := model.oracle.beyond_float16(comparison.case) if search else {}:
+    if wide := model.beyond_float16(comparison) if search else {}:
         name, size = next(iter(wide.items()))
         notes.append(
             f"{words.count(len(wide), 'tensor')} would not fit float16, in which phones and GPUs compute: first "

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from ..arrays import Value, Values, is_float
+from ..arrays import Value, Values, is_float, size_in_bytes
 from ..engines.protocol import STEP_ROUNDING
 from ..errors import CannotCheck
 from ..experiment.case import Case
@@ -87,6 +88,7 @@ class Model:
         self.branches = Branches(oracle.reference, other or graph)
         known = self.reference.graph.producer.keys() | self.reference.outputs
         self.outputs = tuple(name for name in dict.fromkeys(graph.outputs) if name in known)
+        self._wide: Future[dict[str, float]] | None = None
 
     @property
     def is_given_inputs(self) -> bool:
@@ -156,8 +158,10 @@ class Model:
         """With a `fill`, a model that is slow to convert is run under that one only."""
         oracle, notes = self.oracle, list[str]()
         case = self._untouched(samples)
-        if oracle.read_ahead and not self.random:
+        if oracle.read_ahead and self.is_given_inputs and not self.random:  # whoever brings them expects a fault
             oracle.workspace.submit(case.calls[0].prefetch)
+        elif oracle.read_ahead and not self.random:
+            self._wide = oracle.workspace.submit(oracle.beyond_float16, self._smallest(case))
         oracle.progress(f"converting and running on {oracle.target.traits.description}")
         self._settle_tolerance(case)
         if self.random:  # the untouched model has to run, but only the frozen one has values that can be compared
@@ -240,6 +244,9 @@ class Model:
                 notes.append(f"{name} {what}. The match does not hold for an application that uses it.")
         return notes
 
+    def beyond_float16(self, passed: Comparison) -> dict[str, float]:
+        return self._wide.result() if self._wide else self.oracle.beyond_float16(passed.case)
+
     def outputs_on(self, calls: Sequence[Answered]) -> Iterator[Values]:
         """The reference's, on calls that may be another model's. Random ops draw what they drew there."""
         for sample, results in calls:
@@ -283,6 +290,9 @@ class Model:
         if (self.metrics or oracle.is_lossy) and not isinstance(oracle.tolerance, task.Task):
             example = {name: case.calls[0].output(name) for name in self.options.names or self.outputs}
             oracle.tolerance = task.for_task(oracle.tolerance, self.metrics, example, is_lossy=oracle.is_lossy)
+
+    def _smallest(self, case: Case) -> Case:
+        return replace(case, calls=(min(case.calls, key=lambda call: sum(map(size_in_bytes, call.feeds.values()))),))
 
     def _untouched(self, samples: Sequence[Answered]) -> Case:
         calls = [(sample.values, results) for sample, results in samples]

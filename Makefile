@@ -3,21 +3,21 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-real test-oldest bench bench-nodes bench-rule bench-exports clean
+.PHONY: bytecode demo test test-real test-oldest bench bench-nodes bench-rule bench-exports clean
 
 # The tool exits 1 when it finds a fault, which is what the demo is for.
-demo: $(VENV)/.base
+demo: bytecode
 	$(BIN)/python -m fixtures build/demo
 	$(BIN)/python -m bisect_debug build/demo/conv_bias.onnx DEBUG; test $$? -eq 1
 
-test: $(VENV)/.test
+test: $(VENV)/.test bytecode
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2
 
 # Downloads real models, a second MNN and the optional engines, and needs Chromium, qemu-user-static and sshd.
-test-real: $(VENV)/.extras
+test-real: $(VENV)/.extras bytecode
 	$(BIN)/pytest -q -n 2 -m real
 
 # The lowest version of each dependency that setup.cfg allows, on Python 3.10 where that is installed.
@@ -25,13 +25,13 @@ test-oldest: $(VENV)-oldest/.done
 	$(VENV)-oldest/bin/pytest -q tests/test_smoke.py
 
 # make bench ARGS="speed --mnn-script path/to/testMNNFromOnnx.py"
-bench: $(VENV)/.bench
+bench: $(VENV)/.bench bytecode
 	$(BIN)/python -m benchmarks $(ARGS)
 
-bench-nodes: $(VENV)/.base
+bench-nodes: bytecode
 	$(BIN)/python -m benchmarks.node_tests
 
-bench-rule: $(VENV)/.base
+bench-rule: bytecode
 	$(BIN)/python -m benchmarks.calibrate
 
 bench-exports: $(VENV)/.bench
@@ -40,6 +40,10 @@ bench-exports: $(VENV)/.bench
 	$(VENV)-torch/bin/python benchmarks/export_models.py build/exports
 	$(BIN)/python -m bisect_debug triage build/exports --all; test $$? -le 1
 	$(BIN)/python -m benchmarks unwritten
+
+# As pip does for a wheel. Where PYTHONDONTWRITEBYTECODE is set, every process would compile the package again.
+bytecode: $(VENV)/.base
+	$(BIN)/python -m compileall -q bisect_debug
 
 clean:
 	rm -rf build $(VENV) $(VENV)-torch $(VENV)-oldest *.egg-info

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from ..experiment.case import Case
-from ..experiment.experiment import Experiment
+from ..experiment.experiment import Doubt, Experiment
 from ..experiment.observation import Answer, Observation, Symptom
 from ..graph.cut import Cut
 from ..records import Check, CheckName, Contribution, Kind
@@ -66,6 +66,10 @@ class Fault:
     @property
     def fails_alone(self) -> bool:
         return self.holds("fails_alone") or self.holds("fails_again")
+
+    @property
+    def is_flaky(self) -> bool:
+        return self.observation is not None and self.observation.doubt is Doubt.FLAKY
 
     @property
     def span(self) -> Nodes:

@@ -74,7 +74,10 @@ def find(rest: Remainder, oracle: Oracle, earlier: Sequence[Fault], every: bool 
         faults = faults or search.as_rounding() or search.first(by_segments)
     if every and len(faults) == 1 and not (search.healed and search.healed.wrong.passes is YES):
         faults += repeats(faults[0], rest, search.prober)
-        if faults[1:]:
+        if faults[0].is_flaky:  # now, since each healing takes many runs
+            twins = _Search(rest, oracle, faults).first(by_likeness, every=True)
+            faults += [twin for twin in twins if all(twin.nodes != fault.nodes for fault in faults)]
+        elif faults[1:]:
             search.healed = heal.patched(rest, frozenset().union(*(fault.nodes for fault in faults)), oracle)
     return Found(faults or [search.last_resort()], rest, search.healed, tuple(search.notes))
 
@@ -181,11 +184,11 @@ class _Search:
             last, made = frozenset([max(candidate.nodes)]), (check("amplifies", YES),)
             self._amplifier = self._amplifier or Fault(prober.case, last, candidate.symptom, made, rounding="amplified")
             return None
-        seen = prober.observe(candidate.nodes)
+        seen = prober.observe(candidate.nodes, tensors=True)
         if suspect.tolerance and not checks.beyond_rounding(prober, candidate.nodes, seen).holds:
             return None  # the usual end in a healthy model, and cheaper than confirming
         if candidate.symptom == VALUE and self._heals_first(seen) and not self.rest.is_thorough:
-            heal.patched(self.rest, candidate.nodes, self.oracle)  # remembered, and quicker before a worker is renewed
+            self._patched(candidate.nodes, seen)  # remembered, and quicker before the worker is renewed
         if (fault := confirmed(prober, candidate)) is None:
             self.prober = self.clues.prober = self.prober.doubting(Doubt.BAD_ACCESS)  # a probe was left corrupt
             return None
@@ -204,8 +207,7 @@ class _Search:
         if fault.nodes in self._effects:
             return None
         if self._heals_first(seen):
-            carried = self._carried_into(fault)
-            self.healed = heal.patched(rest, fault.nodes, self.oracle)
+            carried, self.healed = self._patched(fault.nodes, seen)
             if self.healed and self.healed.wrong.passes is YES and seen.error > AMPLIFYING_GAIN * carried:
                 return fault
         effect = self.oracle.effect(rest.case, seen.expected, seen.actual, rest.tolerance)
@@ -231,13 +233,16 @@ class _Search:
             return True
         return False
 
-    def _carried_into(self, fault: Fault) -> float:
-        """The error of its operands as read. A result that reads otherwise than the cut gives it is distrusted."""
-        assert fault.observation is not None
+    def _patched(self, nodes: Nodes, seen: Observation) -> tuple[float, Remainder | None]:
+        """The error of their operands as read, and the model without them.
+
+        A result that reads otherwise than the cut gives it is distrusted.
+        """
         readings, case = self.rest.readings(self.oracle), self.rest.case
-        for name, actual in fault.observation.actual.items():
+        for name, actual in seen.actual.items():
             read = None if name in case.outputs else readings.value(name)
             if read is not None and not compare(name, actual, read, readings.tolerance).agrees:
                 readings.distrusted.add(name)  # the name may stand for a later tensor
-        operands = filter(None, map(readings.difference, case.graph.entries(fault.nodes)))
-        return max((item.relative_error for item in operands), default=0.0)
+        operands = filter(None, map(readings.difference, case.graph.entries(nodes)))
+        carried = max((item.relative_error for item in operands), default=0.0)
+        return carried, heal.patched(self.rest, nodes, self.oracle)

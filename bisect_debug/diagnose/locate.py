@@ -87,7 +87,7 @@ def by_likeness(clues: Clues) -> Iterator[Suspect]:
     """The twins of a flaky node. Each may be right in the very process that is read."""
     graph = clues.rest.case.graph
     for fault in clues.earlier:
-        if len(fault.nodes) == 1 and fault.observation is not None and fault.observation.doubt is Doubt.FLAKY:
+        if len(fault.nodes) == 1 and fault.is_flaky:
             model = graph.nodes[min(fault.nodes)]
             twins = (n for n in sorted(clues.prober.within) if graph.nodes[n].op_type == model.op_type)
             yield from (Suspect(frozenset([n]), 0) for n in twins if graph.nodes[n].attribute == model.attribute)

@@ -72,6 +72,8 @@ class Remainder:
 
     def counted(self, oracle: Oracle) -> Remainder:
         """After many more runs in new processes."""
+        if self.experiment.isolation.repeat is Repeat.COUNTED:
+            return self
         oracle.progress("checking whether the target varies between processes")
         return self.observed(self.experiment.repeated(Repeat.COUNTED), oracle)
 

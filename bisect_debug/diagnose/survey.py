@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,13 +38,15 @@ def survey(prober: Prober, readings: Readings, extra: Measure = lambda *_: None)
     """In graph order. `extra` is given the reference's and the target's value while both are at hand.
 
     A name that survives conversion with another meaning looks wrong, but its error goes no further.
-    If its nodes are right when cut out, it is distrusted and the survey is taken again.
+    If its nodes are right when cut out, it is distrusted and what follows it is surveyed again.
     """
     case = prober.case
     readings.distrusted.clear()
+    errors, portions = dict[str, TensorError](), case.values.portions.nodes
     for _ in range(ROUNDS):
         prober.oracle.progress("measuring what each node adds")
-        errors = dict(_errors(prober, readings, extra))
+        errors = {name: item for name, item in errors.items() if name not in readings.distrusted}
+        errors.update(_errors(prober, readings, extra, portions))
         doubtful = [
             name
             for name, item in errors.items()
@@ -56,6 +58,10 @@ def survey(prober: Prober, readings: Readings, extra: Measure = lambda *_: None)
         if not doubtful:
             break
         readings.distrusted.update(doubtful)
+        after = {name for made in doubtful for name in readings.next_seen(made)}
+        portions = [
+            part for part in case.values.portions.nodes if not set(part).isdisjoint(case.values.graph.producers(after))
+        ]
     return errors
 
 
@@ -65,14 +71,16 @@ def _is_borne_out(item: TensorError, after: list[TensorError]) -> bool:
     return carried_on and not any(other.is_wrong for other in after)
 
 
-def _errors(prober: Prober, readings: Readings, extra: Measure) -> Iterator[tuple[str, TensorError]]:
+def _errors(
+    prober: Prober, readings: Readings, extra: Measure, portions: Sequence[list[int]]
+) -> Iterator[tuple[str, TensorError]]:
     """One run of the reference a portion, in which every node reads the target's tensors."""
     values, graph, oracle = prober.case.values, prober.case.values.graph, prober.oracle
 
     def hidden(node: int) -> list[int]:
         return graph.producers(n for n in graph.operands[node] if n not in graph.static and not readings.is_seen(n))
 
-    for portion in values.portions.nodes:
+    for portion in portions:
         oracle.check_time()
         made = [name for node in portion for name in graph.results[node]]
         # A portion may begin inside nodes that the target has fused, which are judged from their operands on.

@@ -213,6 +213,8 @@ class Oracle:
         """
         build, last, main = self.build(case, experiment), self._readings, self.target.main
         if anew or last is None or (last.build, last.fill) != (build, fill) or sparse not in (None, last.sparse):
+            if last:
+                last.release()
             if anew:
                 main.stop()
                 main.stir()

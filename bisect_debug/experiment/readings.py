@@ -79,6 +79,10 @@ class Readings:
         seen = {name: value for name in self.build.outputs if (value := self.raw(name)) is not None}
         return self.build.judge(seen, tolerance)
 
+    def release(self) -> None:
+        """The worker's memory serves the next readings. These are taken again if they are needed."""
+        self._portion, self._held = -1, {}
+
     def visible(self, name: str) -> bool:
         made = self.case.graph.producer.get(name) in self.build.nodes and name in self.case.values
         trusted = name not in self.distrusted and name not in self._unreadable

@@ -127,6 +127,12 @@ def test_random_ops_are_frozen_and_hide_no_fault():
     assert blamed(debug(fixtures.parse(noisy.format("[prelu] y = PRelu (a, w_slope)")))) == [{"prelu"}]
 
 
+def test_a_healthy_model_with_random_ops_is_judged_as_it_was_converted(monkeypatch):
+    monkeypatch.delattr("bisect_debug.experiment.builds.Builder.cut")
+    model = fixtures.parse("g (float[n,5] x) => (float[n,5] y) { r = RandomNormalLike (x)  y = Add (x, r) }")
+    assert debug(model).verdict == "match"
+
+
 def test_a_fault_that_only_a_random_op_reads_is_no_match():
     model = fixtures.parse("""g (float[9] x) => (float[9] y) <float ratio = {0.5}, bool training = {1}> {
         [bad] a = Atan (x)  y = Dropout (a, ratio, training) }""")

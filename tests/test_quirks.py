@@ -48,6 +48,23 @@ def test_a_fusion_never_falls_between_two_segments(simulate, first):
     assert blamed(simulate(chain(25), [quirk("crash", pair, stage="convert")])) == [set(pair.split())]
 
 
+def test_a_fusion_that_reading_undoes_is_bisected_on_the_products_alone(simulate):
+    layers = (
+        f"m{i} = MatMul (t{i}, w_square)  [a{i}] a{i} = Atan (m{i})  [b{i}] b{i} = Mul (a{i}, small)"
+        f"  t{i + 1} = Add (t{i}, b{i})"
+        for i in range(60)
+    )
+    head = "g (float[4,6] t0, float[6,6] w_square) => (float[4,6] t60) <float small = {0.01}>"
+    report = simulate(f"{head} {{ {' '.join(layers)} }}", [quirk("vanishes", "a41 b41", factor=99)])
+    assert blamed(report) == [{"a41", "b41"}] and report.findings[0].proven
+    assert {probe.method for probe in report.probes} == {"read"}
+
+
+def test_a_draw_that_cannot_be_fed_past_its_op_is_frozen_in_a_model_of_its_own(simulate):
+    model = "g (float[4,6] x) => (float[4,6] y) { n = RandomNormalLike (x)  a = Atan (n)  y = Add (a, x) }"
+    assert simulate(model, [quirk("unfeedable", "n")]).verdict == "match"
+
+
 def test_a_different_symptom_is_a_different_fault(simulate):
     report = simulate(CHAIN, [quirk("wrong", "b"), quirk("crash", "e", stage="run")], all_faults=True)
     assert [(item.kind, item.nodes) for item in report.findings] == [("value", ("b",)), ("crash", ("e",))]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..experiment.allowance import ARITHMETIC
-from ..experiment.builds import laid_out
+from ..experiment.builds import QUICK_NODES, laid_out
 from ..experiment.experiment import Doubt, Form
 from ..experiment.observation import NO, SHAPE, VALUE, YES
 from ..experiment.readings import Readings
@@ -119,6 +119,8 @@ def by_readings(clues: Clues) -> Iterator[Suspect]:
 
         for _ in range(MISLEADING_READINGS):
             interval = _bisect(prober, graph.parents, graph.producer[output], probe, prober.within, "read")
+            if readings.sparse and len(interval.nodes) >= QUICK_NODES:
+                break  # segments narrow that down for less
             yield Suspect(interval.nodes, 1 if clues.is_flaky else NEARBY)
             names = graph.results[interval.last]
             if output in names or _follows_its_operands(readings, interval.nodes, names):

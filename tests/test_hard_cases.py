@@ -174,3 +174,8 @@ def test_random_ops_in_a_body_are_frozen_too(kind, nodes):
                     else_branch = b () => ({kind}[4,16] e) {{ e = Neg (x) }}> }}""")
     report = check(model, target="ort", inputs={"c": np.array(True)})
     assert report.verdict == "match" and "frozen" in report.notes[0], report
+
+
+def test_a_stray_read_that_is_fatal_only_in_a_cut_is_located():
+    model = fixtures.parse("g (float[3,4,5] x) => (float[3,4,5] y) { y = LogSoftmax (x) }")
+    assert blamed(debug(model)) == [{"LogSoftmax -> y"}]

@@ -71,7 +71,7 @@ def find(rest: Remainder, oracle: Oracle, earlier: Sequence[Fault], every: bool 
             and (counted := rest.counted(oracle)).observation.doubt is Doubt.FLAKY
         ):
             return find(counted, oracle, earlier, every)
-        faults = faults or search.as_rounding() or search.first(by_segments)
+        faults = faults or search.as_rounding() or search.first(by_segments) or search.as_stray()
     if every and len(faults) == 1 and not (search.healed and search.healed.wrong.passes is YES):
         faults += repeats(faults[0], rest, search.prober)
         if faults[0].is_flaky:  # now, since each healing takes many runs
@@ -164,6 +164,17 @@ class _Search:
         seen = (self.rest if self.clues.is_flaky else self.rest.counted(self.oracle)).observation
         fault = rounding.explain(self.prober, self.clues.surveyed, self.clues.errors, self.rest)
         return [fault.with_checks(check("steady", NO if seen.runs else YES))] if fault else []
+
+    def as_stray(self) -> list[Fault]:
+        """A stray access that spoils values in the user's file can be fatal in any other."""
+        prober = self.prober
+        if self.rest.symptom != VALUE or prober.isolation.doubt > Doubt.NONE or not prober.within:
+            return []
+        if prober.observe(prober.within).doubt is not Doubt.BAD_ACCESS:
+            return []
+        self.prober = self.clues.prober = prober.doubting(Doubt.BAD_ACCESS)
+        self._used.clear()
+        return self.first(by_readings, by_segments)
 
     def last_resort(self) -> Fault:
         readings = self.clues.surveyed

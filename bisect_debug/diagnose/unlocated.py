@@ -40,6 +40,8 @@ def nowhere(rest: Remainder, prober: Prober) -> Fault:
             NO,
             "The model fails, but no part of it that fails alone could be told from harmless differences.",
         )
+    elif whole is not None and whole.passes is NO:
+        made = check("located", NO, "The same nodes, written to a new file and converted, fail in another way.")
     else:
         made = check(
             "located",

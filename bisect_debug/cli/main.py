@@ -23,7 +23,8 @@ def run() -> None:
         status = command.main(sys.argv[1:], stops)
     except BrokenPipeError:
         os._exit(2)
-    if is_one_model:  # all is written and removed, and taking the modules apart would be a twentieth of a short run
+    # Taking the modules apart is a twentieth of a short run. Only a user's own metric can have anything left to do.
+    if is_one_model and not any(word.startswith("--metric") for word in sys.argv):
         process.stop_blanks()
         os._exit(status)
     sys.exit(status)

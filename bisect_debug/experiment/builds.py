@@ -19,7 +19,6 @@ from ..engines.workers.worker import Program, Variant, Worker
 from ..errors import CannotCheck
 from ..float16 import held
 from ..graph.cut import ENDLESS, Cut, unshielded
-from ..graph.randomness import DRAWN
 from ..metrics import task
 from ..search.shrink import Nodes
 from ..tolerance import Tolerance, compare
@@ -192,7 +191,7 @@ class Builder:
         names = experiment.outputs or case.outputs
         judged = case.calls if experiment.every_call else case.calls[-1:]
         expected: list[Values] = [Lazy(names, call.output) for call in judged]
-        fed = {name.removesuffix(DRAWN): name for name in case.graph.inputs}  # a draw goes in past its random op
+        fed = {case.in_file.get(name, name): name for name in case.graph.inputs}
 
         def feeds(call: ReferenceValues) -> Values:
             return Lazy(fed, lambda name: call.feeds[fed[name]])

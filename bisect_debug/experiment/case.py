@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Container, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -27,6 +27,7 @@ class Case:
     outputs: tuple[str, ...]
     calls: tuple[ReferenceValues, ...]  # fed in order to one loaded model; the last is the one that is searched
     file: Path | None = None  # the untouched model
+    in_file: Mapping[str, str] = field(default_factory=dict)  # inputs that are inner tensors of that, by their names
     is_body: bool = False
     shell: Shell | None = None  # the If or Loop that every cut is put inside
 

@@ -273,11 +273,12 @@ class Model:
         is_same_model = not (frozen.file or self.other or self.options.names or randomness.cut_off(self.graph))
         if not (is_same_model and self._draws_suffice and self.oracle.target.traits.patchable):
             return None
-        patched, question = replace(frozen, file=self.path), replace(experiment, form=Form.SHIPPED)
+        patched = replace(frozen, file=self.path, in_file={name + randomness.DRAWN: name for name in self.drawn})
+        question = replace(experiment, form=Form.SHIPPED)
         if self.oracle.observe(patched, replace(question, every_call=len(frozen.calls) > 1)).passes is not YES:
             return None
         fed = observe_in_order(self.oracle, patched, question, self.closer_look)
-        return replace(fed, case=replace(fed.case, file=None)) if fed.seen.passes is YES else None
+        return replace(fed, case=replace(fed.case, file=None, in_file={})) if fed.seen.passes is YES else None
 
     @property
     def _draws_suffice(self) -> bool:

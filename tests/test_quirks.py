@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+from bisect_debug.experiment.observation import Observation
+from bisect_debug.records import Runs
+
 from .conftest import blamed
 
 CHAIN = """g (float[4,6] x) => (float[4,6] y) {
@@ -101,6 +104,12 @@ def test_memory_that_is_never_written_is_provoked_and_named(simulate):
 def test_two_flaky_places_are_both_found(simulate):
     report = simulate(CHAIN, [quirk("flaky", "a"), quirk("flaky", "e", factor=0)], all_faults=True)
     assert blamed(report) == [{"a"}, {"e"}] and all(item.runs for item in report.findings)
+
+
+@pytest.mark.parametrize("wrong", range(2, 12))
+def test_a_rare_flaky_fault_is_cleared_by_luck_no_more_often_than_a_common_one(wrong):
+    tries = Observation(runs=Runs(wrong, 12)).tries_to_clear
+    assert (1 - wrong / 12) ** tries <= 1 / 250
 
 
 def test_a_second_fault_in_a_later_iteration_is_found_or_owned_up_to(simulate):

@@ -120,7 +120,8 @@ class _Search:
             self._used.add(locator)
             innocent = 0
             for suspect in locator(self.clues):
-                prober = self.prober.doubting(Doubt.FLAKY) if locator is by_likeness else self.prober
+                earlier = (fault.observation for fault in self.clues.earlier)
+                prober = self.prober.doubting(Doubt.FLAKY, *earlier) if locator is by_likeness else self.prober
                 fault = self._judged(suspect, replace(prober, within=suspect.within or prober.within))
                 if fault and (reaching := self._reaching(fault)):
                     found += [reaching] * all(reaching.nodes != other.nodes for other in found)

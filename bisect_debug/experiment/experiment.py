@@ -10,6 +10,8 @@ from ..engines.workers.worker import Variant
 from ..search.shrink import Nodes
 from ..tolerance import Tolerance
 
+TRIES_TO_CLEAR = 8  # a fault that shows in half of all processes slips through this many once in 250 times
+
 
 class Form(enum.Enum):
     SHIPPED = enum.auto()  # the user's file, untouched
@@ -41,6 +43,7 @@ class Isolation:
     doubt: Doubt = Doubt.NONE
     fill: int = ZEROS  # the one to try first
     thorough: bool = True  # if not, SIDE_BY_SIDE runs a model that is slow to convert under that fill only
+    tries: int = TRIES_TO_CLEAR  # new processes in which a probe of a flaky target has to pass
 
 
 @dataclass(frozen=True)

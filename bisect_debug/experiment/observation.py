@@ -10,7 +10,10 @@ from typing import NoReturn
 from ..arrays import Values
 from ..records import Difference, Failure, Kind, Measure, Runs
 from ..search.shrink import Nodes
-from .experiment import Doubt
+from .experiment import TRIES_TO_CLEAR, Doubt
+
+MOST_TRIES = 32
+LUCKY_RUNS = 4  # added to a count as if they had passed, since a dozen runs can overstate how often a fault shows
 
 
 class Answer(enum.Enum):
@@ -93,6 +96,14 @@ class Observation:
             return Doubt.FLAKY
         bad_access = self.failure and self.failure.signal in ("SIGSEGV", "SIGABRT", "SIGBUS")
         return Doubt.BAD_ACCESS if bad_access else Doubt.NONE
+
+    @property
+    def tries_to_clear(self) -> int:
+        """So many that a fault which is as rare as this one slips through no more often than a common one."""
+        if not (self.runs and self.runs.wrong) or self.doubt is not Doubt.FLAKY:
+            return TRIES_TO_CLEAR
+        passing = 1 - self.runs.wrong / (self.runs.total + LUCKY_RUNS)
+        return min(max(math.ceil(TRIES_TO_CLEAR / -math.log2(passing)), TRIES_TO_CLEAR), MOST_TRIES)
 
     @property
     def error(self) -> float:

@@ -15,10 +15,9 @@ from ..engines.workers.workspace import Workers, Workspace
 from ..records import Runs
 from ..tolerance import Tolerance
 from .builds import Build
-from .experiment import Doubt, Isolation, Repeat
+from .experiment import TRIES_TO_CLEAR, Doubt, Isolation, Repeat
 from .observation import NO, YES, Observation
 
-TRIES_TO_CLEAR = 8  # a fault that shows in half of all processes slips through this many once in 250 times
 COUNTED_RUNS = 12
 SMALL = 16  # nodes of a cut that is cheap to run many times
 QUICK_RUNS, QUICK_SECONDS = 10, 0.025
@@ -45,7 +44,7 @@ class Repeats:
         if isolation.repeat is Repeat.SIDE_BY_SIDE:
             return merged(self._side_by_side(isolation, read))
         if isolation.repeat is Repeat.PROBE:
-            return self._probe(fills, isolation.doubt)
+            return self._probe(fills, isolation.doubt, isolation.tries)
         assert earlier is not None
         if isolation.repeat is Repeat.COUNTED:
             undoubted = 0 if self.is_slow else 2 if self.is_lossy else TRIES_TO_CLEAR
@@ -53,14 +52,14 @@ class Repeats:
             return merged([earlier, *self._in_new_processes(count)])
         return self._run(self.target.spare, fills[1]) if earlier.passes is YES else earlier
 
-    def _probe(self, fills: Sequence[int], doubt: Doubt) -> Observation:
+    def _probe(self, fills: Sequence[int], doubt: Doubt, tries: int) -> Observation:
         """One run decides, unless there is doubt: then it is repeated until it fails, or has passed often enough."""
         stirred = TRIES_TO_CLEAR if doubt is Doubt.BAD_ACCESS and len(self.build.nodes) <= SMALL else 0
         for number in range(1 + stirred):
             run = self._run(self.target.spare, fills[number % len(fills)], clean=doubt > Doubt.NONE, stir=number > 0)
             if run.passes is not YES:
                 return run
-        for _ in range(TRIES_TO_CLEAR // 2 if doubt is Doubt.FLAKY else 0):
+        for _ in range(tries // 2 if doubt is Doubt.FLAKY else 0):
             for again in self._in_new_processes(2):
                 if again.passes is not YES:
                     return again

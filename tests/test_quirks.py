@@ -106,6 +106,13 @@ def test_two_flaky_places_are_both_found(simulate):
     assert blamed(report) == [{"a"}, {"e"}] and all(item.runs for item in report.findings)
 
 
+def test_a_flaky_fault_is_not_taken_for_the_rounding_that_the_model_amplifies(simulate):
+    model = """g (float[4,6] x) => (float[4,6] y) <float large = {1e8}> {
+        [a] a = Sin (x)  [b] b = Atan (a)  [c] c = Mul (b, large)  [y] y = Sin (c) }"""
+    report = simulate(model, [quirk("flaky", "a", every=7), quirk("wrong", "b", factor=1 + 3e-7)])
+    assert blamed(report) == [{"a"}] and report.findings[0].proven and report.findings[0].runs
+
+
 @pytest.mark.parametrize("wrong", range(2, 12))
 def test_a_rare_flaky_fault_is_cleared_by_luck_no_more_often_than_a_common_one(wrong):
     tries = Observation(runs=Runs(wrong, 12)).tries_to_clear

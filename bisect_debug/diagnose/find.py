@@ -21,7 +21,6 @@ from .locate import (
     Suspect,
     by_added_error,
     by_kinds,
-    by_likeness,
     by_readings,
     by_segments,
 )
@@ -32,6 +31,7 @@ from .repeats import repeats
 from .shapes import wrong_decider
 from .survey import survey
 from .unsupported import by_message
+from .variation import by_likeness, by_variation
 
 MAX_INNOCENT = 24  # suspects of one locator that may come to nothing, since each costs several conversions
 SHARE_THAT_MATTERS = 0.1  # of the output's error, for faults that stay within the tolerance
@@ -61,7 +61,7 @@ def find(rest: Remainder, oracle: Oracle, earlier: Sequence[Fault], every: bool 
         note = f"The target stops because it computes another value for {name!r}, which decides a shape."
         return Found(inner.faults, rest, None, (note, *inner.notes))
     else:
-        faults = search.first(by_likeness, by_kinds, by_readings, by_added_error)
+        faults = search.first(by_likeness, by_kinds, by_variation, by_readings, by_added_error)
     if not faults and not rest.is_patched:  # a patched model can be read, but not cut
         if not search.survey_is_clean:
             faults = search.first(by_segments)
@@ -120,8 +120,7 @@ class _Search:
             self._used.add(locator)
             innocent = 0
             for suspect in locator(self.clues):
-                earlier = (fault.observation for fault in self.clues.earlier)
-                prober = self.prober.doubting(Doubt.FLAKY, *earlier) if locator is by_likeness else self.prober
+                prober = self.prober.doubting(Doubt.FLAKY, suspect.tries) if suspect.tries else self.prober
                 fault = self._judged(suspect, replace(prober, within=suspect.within or prober.within))
                 if fault and (reaching := self._reaching(fault)):
                     found += [reaching] * all(reaching.nodes != other.nodes for other in found)

@@ -37,6 +37,7 @@ class Suspect:
     radius: float  # how far it may be grown
     tolerance: Tolerance | None = None  # where these nodes are allowed less than others
     within: Nodes | None = None
+    tries: int = 0  # if it is thought flaky: the new processes in which it has to pass
 
 
 @dataclass(eq=False)
@@ -81,16 +82,6 @@ class Clues:
 
 
 Locator = Callable[[Clues], Iterator[Suspect]]
-
-
-def by_likeness(clues: Clues) -> Iterator[Suspect]:
-    """The twins of a flaky node. Each may be right in the very process that is read."""
-    graph = clues.rest.case.graph
-    for fault in clues.earlier:
-        if len(fault.nodes) == 1 and fault.is_flaky:
-            model = graph.nodes[min(fault.nodes)]
-            twins = (n for n in sorted(clues.prober.within) if graph.nodes[n].op_type == model.op_type)
-            yield from (Suspect(frozenset([n]), 0) for n in twins if graph.nodes[n].attribute == model.attribute)
 
 
 def by_kinds(clues: Clues) -> Iterator[Suspect]:

@@ -46,7 +46,7 @@ def confirmed(prober: Prober, candidate: Candidate) -> Fault | None:
     prober.oracle.progress("confirming in a new process")
     nodes, experiment = candidate.nodes, prober.experiment(candidate.nodes, repeat=Repeat.CLEAN)
     seen = prober.oracle.observe(prober.case, experiment, tensors=True)
-    careful = prober.doubting(seen.doubt if seen.doubt is Doubt.FLAKY else Doubt.NONE, seen)
+    careful = prober.doubting(seen.doubt if seen.doubt is Doubt.FLAKY else Doubt.NONE, seen.tries_to_clear)
     if careful.shows(seen, candidate.symptom) is not YES:
         return None
     if careful != prober:  # it was shrunk and checked on single, lucky runs

@@ -22,9 +22,8 @@ class Prober:
     tolerance: Tolerance
     isolation: Isolation = field(default_factory=Isolation)
 
-    def doubting(self, doubt: Doubt, *seen: Observation | None) -> Prober:
-        """The rarer a flaky fault was `seen` to be, the more often a probe has to pass."""
-        tries = max([self.isolation.tries, *(item.tries_to_clear for item in seen if item is not None)])
+    def doubting(self, doubt: Doubt, tries: int = 0) -> Prober:
+        tries = max(tries, self.isolation.tries)
         return replace(self, isolation=replace(self.isolation, doubt=max(doubt, self.isolation.doubt), tries=tries))
 
     def experiment(

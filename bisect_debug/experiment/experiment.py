@@ -11,6 +11,7 @@ from ..search.shrink import Nodes
 from ..tolerance import Tolerance
 
 TRIES_TO_CLEAR = 8  # a fault that shows in half of all processes slips through this many once in 250 times
+MOST_TRIES = 32
 
 
 class Form(enum.Enum):

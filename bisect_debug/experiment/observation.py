@@ -10,9 +10,8 @@ from typing import NoReturn
 from ..arrays import Values
 from ..records import Difference, Failure, Kind, Measure, Runs
 from ..search.shrink import Nodes
-from .experiment import TRIES_TO_CLEAR, Doubt
+from .experiment import MOST_TRIES, TRIES_TO_CLEAR, Doubt
 
-MOST_TRIES = 32
 LUCKY_RUNS = 4  # added to a count as if they had passed, since a dozen runs can overstate how often a fault shows
 
 

@@ -6,7 +6,7 @@ and asking for a tensor can undo the very fusion that is at fault.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -93,12 +93,8 @@ class Readings:
         """None if it cannot be seen."""
         if not self.visible(name):
             return None
-        lost = isinstance(self._held, Held) and self._held.lost
-        if lost or name not in self._held:
-            portion = self._portions.of[self.case.graph.producer[name]]
-            if lost or portion != self._portion:
-                self._portion, self._held = portion, {}  # released before the next is read
-                self._held = self._read(self._portions.nodes[portion])
+        if self._is_lost or name not in self._held:
+            self._hold(self._portions.of[self.case.graph.producer[name]])
         try:
             actual = self._held.get(name)
         except (EngineFailed, CannotExchange):
@@ -112,6 +108,15 @@ class Readings:
             self.build.source.layouts[name] = self._held.layouts[name]
         self._readable.add(name)
         return actual
+
+    def sizes(self) -> Iterator[dict[str, float]]:
+        """For each portion, the sum of magnitudes of what it reads and makes. No tensor leaves the worker for it."""
+        for portion in range(len(self._portions.nodes)):
+            self._hold(portion)
+            try:
+                yield self._held.sizes() if isinstance(self._held, Held) else {}
+            except EngineFailed:
+                yield {}
 
     def is_seen(self, name: str) -> bool:
         return self.visible(name) and (name in self._readable or self.raw(name) is not None)
@@ -154,15 +159,24 @@ class Readings:
         feeds = self.build.calls[-1]
         return {name: feeds[name] for name in names if name in feeds and name not in self.case.feeds}
 
-    def unit(self, nodes: Collection[int]) -> Nodes:
+    def unit(self, nodes: Collection[int], is_seen: Callable[[str], bool] | None = None) -> Nodes:
         """`nodes`, and all above them up to the tensors that can be seen."""
-        graph = self.case.graph
+        graph, is_seen = self.case.graph, is_seen or self.is_seen
 
         def hidden(node: int) -> list[int]:
-            above = graph.producers(name for name in graph.operands[node] if not self.is_seen(name))
+            above = graph.producers(name for name in graph.operands[node] if not is_seen(name))
             return [parent for parent in above if parent in self.build.nodes]
 
         return frozenset(reach(nodes, hidden))
+
+    @property
+    def _is_lost(self) -> bool:
+        return isinstance(self._held, Held) and self._held.lost
+
+    def _hold(self, portion: int) -> None:
+        if self._is_lost or portion != self._portion:
+            self._portion, self._held = portion, {}  # released before the next is read
+            self._held = self._read(self._portions.nodes[portion])
 
     def _read(self, nodes: list[int]) -> Values:
         self.check_time()

@@ -130,6 +130,16 @@ class Server:
         script = self.engines[()].script(feeds, expected)
         return dataclasses.asdict(script) if script else None
 
+    def sizes(self, handle: int) -> dict[str, float]:
+        """The sum of magnitudes of each held tensor that can be read as numbers."""
+        import numpy as np
+
+        sizes, results = {}, self.held[handle][1]
+        for name in results:
+            with contextlib.suppress(Refused, CannotExchange, TypeError, ValueError):
+                sizes[name] = float(np.abs(results[name]).sum(dtype=np.float64))
+        return sizes
+
     def beyond(self, handle: int, bound: float) -> dict[str, float]:
         """The held float tensors that have an ordinary value beyond `bound`, with the largest."""
         from ...rule import ordinary

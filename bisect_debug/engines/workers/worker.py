@@ -54,6 +54,9 @@ class Held(Lazy):
     def lost(self) -> bool:
         return not self._connection.alive or self._connection.replaced > self._replaced
 
+    def sizes(self) -> dict[str, float]:
+        return dict(self._connection.call("sizes", self._handle))
+
     def beyond(self, bound: float) -> dict[str, float]:
         return dict(self._connection.call("beyond", self._handle, bound))
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..experiment.allowance import ARITHMETIC
-from ..experiment.builds import QUICK_NODES, laid_out
+from ..experiment.builds import QUICK_NODES
 from ..experiment.experiment import Doubt, Form
 from ..experiment.observation import NO, SHAPE, VALUE, YES
 from ..experiment.readings import Readings
@@ -15,7 +15,7 @@ from ..graph.index import reach
 from ..records import Difference, Probe
 from ..search.bisect import Interval, Outcome, Parents, locate
 from ..search.shrink import Nodes
-from ..tolerance import Tolerance, compare
+from ..tolerance import Tolerance
 from . import halves
 from .fault import Fault
 from .prober import Prober
@@ -215,12 +215,10 @@ def _as_read(readings: Readings, node: int, *, shapes_matter: bool) -> Outcome:
     """Every result of the node counts, if anything reads it."""
     case, outcomes = readings.case, set()
     for name in filter(case.graph.used.__contains__, case.graph.results[node]):
-        if (actual := readings.raw(name)) is None:
+        if (difference := readings.difference(name)) is None:
             outcomes.add(Outcome.UNKNOWN)
             continue
-        expected = case.array(name)
-        difference = compare(name, expected, laid_out(actual, expected), readings.tolerance)
-        reshaped = difference.status != "shape" and actual.shape != expected.shape
+        reshaped = difference.status != "shape" and readings.is_reshaped(name)
         if reshaped and (shapes_matter or not difference.agrees):  # it may be in another order too
             outcomes.add(Outcome.UNKNOWN)
         else:

@@ -58,10 +58,8 @@ def survey(prober: Prober, readings: Readings, extra: Measure = lambda *_: None)
         if not doubtful:
             break
         readings.distrusted.update(doubtful)
-        after = {name for made in doubtful for name in readings.next_seen(made)}
-        portions = [
-            part for part in case.values.portions.nodes if not set(part).isdisjoint(case.values.graph.producers(after))
-        ]
+        after = set(case.values.graph.producers(name for made in doubtful for name in readings.next_seen(made)))
+        portions = [nodes for part in case.values.portions.nodes if (nodes := sorted(after.intersection(part)))]
     return errors
 
 

@@ -44,6 +44,8 @@ class Readings:
     distrusted: set[str] = field(default_factory=set)
     _unreadable: set[str] = field(default_factory=set)
     _readable: set[str] = field(default_factory=set)
+    _reshaped: set[str] = field(default_factory=set)
+    _differences: dict[str, Difference] = field(default_factory=dict)
     _portion: int = -1
     _held: Values = field(default_factory=dict)
 
@@ -107,6 +109,7 @@ class Readings:
         if isinstance(self._held, Held) and self.survivors:
             self.build.source.layouts[name] = self._held.layouts[name]
         self._readable.add(name)
+        self._reshaped.update([name] * (actual.shape != expected.shape))
         return actual
 
     def sizes(self) -> Iterator[dict[str, float]]:
@@ -126,9 +129,14 @@ class Readings:
         return laid_out(self.raw(name), self.case.array(name))
 
     def difference(self, name: str) -> Difference | None:
-        if (actual := self.value(name)) is None:
-            return None
-        return compare(name, self.case.array(name), actual, self.tolerance)
+        """Remembered, since its portion may have to be run again."""
+        if name not in self._differences and (actual := self.value(name)) is not None:
+            self._differences[name] = compare(name, self.case.array(name), actual, self.tolerance)
+        return self._differences.get(name) if self.visible(name) else None
+
+    def is_reshaped(self, name: str) -> bool:
+        """Whether it was read in another shape than the reference's."""
+        return name in self._reshaped
 
     def next_seen(self, name: str) -> list[str]:
         """The first tensors after this one that can be seen."""

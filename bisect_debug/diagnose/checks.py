@@ -28,11 +28,11 @@ def control(oracle: Oracle) -> Check:
 
 def minimal(prober: Prober, nodes: Nodes, symptom: Symptom) -> Check:
     """Whether each smaller cut ran, and did not fail in this way."""
-    together = ""
-    for smaller in (nodes - {node} for node in sorted(nodes)):
-        if prober.whole(smaller) >= nodes:
-            together = "engines convert a quantised layer only with its QuantizeLinear and DequantizeLinear nodes"
-            continue
+    cuts = [nodes - {node} for node in sorted(nodes) if not prober.whole(nodes - {node}) >= nodes]
+    together = "engines convert a quantised layer only with its QuantizeLinear and DequantizeLinear nodes"
+    together *= len(cuts) < len(nodes)
+    for number, smaller in enumerate(cuts):
+        prober.ahead(cuts[number:], Repeat.BOTH_FILLS)
         seen = prober.observe(smaller, repeat=Repeat.BOTH_FILLS)
         if reason := _only_together(prober, smaller, seen, symptom):
             together = reason

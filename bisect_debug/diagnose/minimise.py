@@ -77,7 +77,7 @@ def _shrunk(prober: Prober, region: Nodes, symptom: Symptom) -> Candidate | None
         return made
 
     prober.suspect(region)
-    nodes = prober.whole(shrink(region, fails))
+    nodes = prober.whole(shrink(region, fails, prober.ahead))
     if not in_place(nodes).holds and (whole := in_place(region)).holds is not False:
         other = shrink(region, lambda part: fails(part) and in_place(part).holds in (True, whole.holds))
         if _is_connected(prober, other):  # else one part breaks when cut, and another only satisfies the test above

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..experiment.case import Case
@@ -52,6 +52,9 @@ class Prober:
         tensors: bool = False,
     ) -> Observation:
         return self.oracle.observe(self.case, self.experiment(nodes, form, outputs, repeat), tensors=tensors)
+
+    def ahead(self, cuts: Iterable[Nodes], repeat: Repeat = Repeat.PROBE) -> None:
+        self.oracle.ahead(self.case, (self.experiment(nodes, repeat=repeat) for nodes in cuts))
 
     def shows(self, observation: Observation, symptom: Symptom) -> Answer:
         return observation.shows(symptom, self.isolation.doubt)

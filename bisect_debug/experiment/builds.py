@@ -55,19 +55,19 @@ class Source:
 
     def program(self, worker: Worker, fill: int) -> Program:
         """Raises `EngineFailed` if it did not convert."""
-        if fill not in self.programs:
-            converted: Future[Program] = Future()
+        if (converted := self.programs.get(fill)) is None:
+            converted = Future()
             try:
                 converted.set_result(self.convert(worker, fill))
             except EngineFailed as error:
                 converted.set_exception(error)
             self.programs[fill] = converted
-        return replace(self.programs[fill].result(), variant=self.variant)
+        return replace(converted.result(), variant=self.variant)
 
     def forget_failure(self, fill: int) -> None:
         """So that the next run converts again: a converter can be flaky too."""
-        if fill in self.programs and self.programs[fill].exception():
-            del self.programs[fill]
+        if (converted := self.programs.get(fill)) and converted.exception():
+            self.programs.pop(fill, None)
 
 
 @dataclass(frozen=True, eq=False)

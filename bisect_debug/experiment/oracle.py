@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +20,7 @@ from ..engines.spec import EngineSpec
 from ..engines.workers import resources
 from ..engines.workers.connection import EngineFailed
 from ..engines.workers.heap import ZEROS
-from ..engines.workers.worker import Program, Variant
+from ..engines.workers.worker import Program, Variant, Worker
 from ..engines.workers.workspace import Workers
 from ..errors import CannotCheck
 from ..float16 import LARGEST
@@ -34,11 +35,11 @@ from ..tolerance import DEFAULT_RTOL, Tolerance, from_options
 from . import allowance, control, noise
 from .builds import QUICK_BYTES, Build, Builder, Source
 from .case import Case
-from .experiment import Experiment, Form, Repeat
+from .experiment import Doubt, Experiment, Form, Repeat
 from .observation import YES, Observation
 from .readings import Readings
 from .reference import Reference
-from .repeats import Repeats
+from .repeats import TWIN_BYTES, Repeats
 from .start import Started
 from .values import ReferenceValues
 
@@ -81,6 +82,8 @@ class Oracle:
         self._with_tensors: deque[tuple[_Memory, Experiment, int]] = deque()
         self._readings: Readings | None = None
         self._shells: dict[str, bool] = {}
+        self._has_hung = False  # then one probe could starve another, of time or of memory
+        self._lock = threading.Lock()
 
     @classmethod
     def of(cls, started: Started, model: Path, options: Options, progress: Callable[[str], None]) -> Oracle:
@@ -195,14 +198,28 @@ class Oracle:
 
     def observe(self, case: Case, experiment: Experiment, *, tensors: bool = False) -> Observation:
         """Remembered. With `tensors`, it is run again if its tensors have been forgotten."""
-        memory = self._memories.setdefault(case, _Memory())
-        known = memory.observations.get(experiment)
-        if known is None or (tensors and known.build is None):
-            memory.observations[experiment] = known = self._run(case, experiment)
-            if isinstance(known.build, Build):
-                size = known.build.size + sum(map(size_in_bytes, known.actual.values()))
-                self._keep_within_budget(memory, experiment, size)
-        return known
+        return self._observe(case, experiment, tensors, self.target.spare)
+
+    def ahead(self, case: Case, experiments: Iterable[Experiment]) -> None:
+        """Of independent probes that are asked for in this order. If the first is new, it runs beside the next new one.
+
+        Where there is doubt, a probe takes both cores itself.
+        """
+        known, upcoming = self._memories.setdefault(case, _Memory()).observations, iter(experiments)
+        first = next(upcoming, None)
+        if first is None or first in known or first.isolation.doubt > Doubt.NONE:
+            return
+        second = next((item for item in upcoming if item not in known and item.model != first.model), None)
+        if second and self.limits.model_bytes < TWIN_BYTES and not self._has_hung:
+            beside = self.workspace.submit(self._observe, case, second, False, self.target.main)
+            self.observe(case, first)
+            beside.result()
+
+    def in_turn(self, case: Case, experiments: Sequence[Experiment]) -> Iterator[Observation]:
+        """The answers to independent probes, two at a time."""
+        for number, experiment in enumerate(experiments):
+            self.ahead(case, experiments[number:])
+            yield self.observe(case, experiment)
 
     def readings(
         self, case: Case, experiment: Experiment, fill: int, *, anew: bool = False, sparse: bool | None = False
@@ -307,7 +324,19 @@ class Oracle:
         if self.stopped or time.monotonic() > self.deadline:
             raise OutOfTime
 
-    def _run(self, case: Case, experiment: Experiment) -> Observation:
+    def _observe(self, case: Case, experiment: Experiment, tensors: bool, worker: Worker) -> Observation:
+        memory = self._memories.setdefault(case, _Memory())
+        known = memory.observations.get(experiment)
+        if known is None or (tensors and known.build is None):
+            memory.observations[experiment] = known = self._run(case, experiment, worker)
+            self._has_hung |= any(symptom.kind == "timeout" for symptom in known.symptoms)
+            if isinstance(known.build, Build):
+                size = known.build.size + sum(map(size_in_bytes, known.actual.values()))
+                with self._lock:
+                    self._keep_within_budget(memory, experiment, size)
+        return known
+
+    def _run(self, case: Case, experiment: Experiment, worker: Worker) -> Observation:
         self.check_time()
         if experiment.form is not Form.SHIPPED and not self.target.traits.can_cut:
             return Observation(unknown="the target runs nothing: its tensors were saved elsewhere")
@@ -323,10 +352,9 @@ class Oracle:
             return self.readings(case, experiment, ZEROS, sparse=sparse).of_outputs(experiment.tolerance)
 
         fewer = BUILDS_ON.get(experiment.isolation.repeat)
-        earlier = self.observe(case, experiment.repeated(fewer), tensors=True) if fewer else None
-        repeats = Repeats(
-            self.workspace, self.target, build, experiment.tolerance, self.check_time, self.is_slow, self.is_lossy
-        )
+        earlier = self._observe(case, experiment.repeated(fewer), True, worker) if fewer else None
+        pace = self.check_time, self.is_slow, self.is_lossy
+        repeats = Repeats(self.workspace, self.target, worker, build, experiment.tolerance, *pace)
         return repeats.observe(experiment.isolation, earlier, read)
 
     def build(self, case: Case, experiment: Experiment) -> Build:

@@ -96,7 +96,10 @@ class Readings:
         if not self.visible(name):
             return None
         if self._is_lost or name not in self._held:
-            self._hold(self._portions.of[self.case.graph.producer[name]])
+            portion, values = self._portions.of[self.case.graph.producer[name]], self.case.values
+            if portion != self._portion:  # what it will be compared with is computed meanwhile
+                values.reference.workspace.submit(values.prefetch, name)
+            self._hold(portion)
         try:
             actual = self._held.get(name)
         except (EngineFailed, CannotExchange):

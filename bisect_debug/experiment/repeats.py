@@ -30,6 +30,7 @@ Read = Callable[[bool], Observation | None]  # the outputs of a run in which ten
 class Repeats:
     workspace: Workspace
     target: Workers
+    worker: Worker  # the one that takes a probe
     build: Build
     tolerance: Tolerance
     check_time: Callable[[], None]
@@ -50,13 +51,13 @@ class Repeats:
             undoubted = 0 if self.is_slow else 2 if self.is_lossy else TRIES_TO_CLEAR
             count = undoubted if isolation.doubt is Doubt.NONE else TRIES_TO_CLEAR
             return merged([earlier, *self._in_new_processes(count)])
-        return self._run(self.target.spare, fills[1]) if earlier.passes is YES else earlier
+        return self._run(self.worker, fills[1]) if earlier.passes is YES else earlier
 
     def _probe(self, fills: Sequence[int], doubt: Doubt, tries: int) -> Observation:
         """One run decides, unless there is doubt: then it is repeated until it fails, or has passed often enough."""
         stirred = TRIES_TO_CLEAR if doubt is Doubt.BAD_ACCESS and len(self.build.nodes) <= SMALL else 0
         for number in range(1 + stirred):
-            run = self._run(self.target.spare, fills[number % len(fills)], clean=doubt > Doubt.NONE, stir=number > 0)
+            run = self._run(self.worker, fills[number % len(fills)], clean=doubt > Doubt.NONE, stir=number > 0)
             if run.passes is not YES:
                 return run
         for _ in range(tries // 2 if doubt is Doubt.FLAKY else 0):

@@ -83,10 +83,11 @@ class ReferenceValues:
         except CannotCut:
             return None
 
-    def prefetch(self) -> None:
+    def prefetch(self, name: str = "") -> None:
+        """Runs the portion that makes this tensor, or else the first."""
         with self._lock:
             if self.nodes:
-                self._portion(0)
+                self._portion(self.portions.of.get(self.graph.producer.get(name, -1), 0))
 
     def beyond(self, bound: float) -> dict[str, float]:
         """The tensors with a value beyond `bound`. None are looked for if they do not fit in memory together."""

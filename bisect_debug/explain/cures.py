@@ -29,14 +29,12 @@ def curing(oracle: Oracle, fault: Fault) -> Iterator[tuple[str, Variant]]:
     doubt = Doubt.NONE if fault.observation is None else fault.observation.doubt
     op_types = [case.graph.nodes[node].op_type for node in fault.nodes]
     op_types += [op_type for item in fault.contributions for op_type in item.op_types]
-    for template, variant in oracle.switches(op_types).items():
-        if fault.kind == "timeout" and oracle.is_at_run_time(variant):
-            continue  # each try may take as long as the limit
-        if (
-            not cut
-            or oracle.observe(case, replace(cut.repeated(Repeat.BOTH_FILLS, doubt), variant=variant)).passes is YES
-        ):
-            yield template, variant
+    switches = oracle.switches(op_types)
+    if fault.kind == "timeout":  # each try may take as long as the limit
+        switches = {template: variant for template, variant in switches.items() if not oracle.is_at_run_time(variant)}
+    tries = [replace(cut.repeated(Repeat.BOTH_FILLS, doubt), variant=item) for item in switches.values()] if cut else []
+    answers = oracle.in_turn(case, tries)
+    yield from (switch for switch in switches.items() if not cut or next(answers).passes is YES)
     if passes := guilty_passes(oracle, fault):
         yield oracle.without(passes)
 

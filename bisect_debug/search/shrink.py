@@ -18,21 +18,31 @@ def grow(seed: Nodes, neighbours: Callable[[int], Iterable[int]], limit: float =
         yield nodes
 
 
-def shrink(nodes: Nodes, fails: Callable[[Nodes], bool]) -> Nodes:
+def shrink(
+    nodes: Nodes, fails: Callable[[Nodes], bool], ahead: Callable[[Iterable[Nodes]], None] = lambda _: None
+) -> Nodes:
     """A subset that fails, and does not once any one node is dropped. `nodes` must fail.
 
     Drops runs of neighbours in graph order, halving their length, so k nodes among n cost about k log n tries.
+    Before each try, `ahead` is given it and those that follow unless it fails.
     """
     kept = sorted(nodes)
     length = max(len(kept) // 2, 1)
     while True:
+        # A node that goes late calls for another round, and the last ones often can.
+        while length == 1 and len(kept) > 2 and fails(frozenset(kept[:-1])):
+            kept.pop()
         before, start = len(kept), 0
-        while start < len(kept):
-            rest = kept[:start] + kept[start + length :]
-            if rest and fails(frozenset(rest)):
-                kept = rest
+        while start < len(kept) > length:
+            ahead(_without_runs(kept, start, length))
+            if fails(rest := next(_without_runs(kept, start, length))):
+                kept = sorted(rest)
             else:
                 start += length
         if length == 1 and len(kept) == before:
             return frozenset(kept)
         length = max(min(length, len(kept)) // 2, 1)
+
+
+def _without_runs(kept: list[int], start: int, length: int) -> Iterator[Nodes]:
+    return (frozenset(kept[:cut] + kept[cut + length :]) for cut in range(start, len(kept), length))

@@ -61,6 +61,7 @@ class _Clock:
 @dataclass
 class _Memory:
     responses: dict[Nodes, float] = field(default_factory=dict)
+    floors: dict[tuple[object, ...], Observation] = field(default_factory=dict)
     observations: dict[Experiment, Observation] = field(default_factory=dict)
     builds: weakref.WeakValueDictionary[Experiment, Build] = field(default_factory=weakref.WeakValueDictionary)
 
@@ -247,8 +248,11 @@ class Oracle:
         return Observation(task.judge(before, after, tolerance)[0])
 
     def noise_floor(self, case: Case, nodes: Nodes, outputs: Sequence[str], tolerance: Tolerance) -> Observation:
-        self.progress("measuring the noise floor")
-        return noise.floor(self.reference, self.target, case, nodes, outputs, tolerance)
+        floors, key = self._memories.setdefault(case, _Memory()).floors, (nodes, tolerance, *outputs)
+        if key not in floors:
+            self.progress("measuring the noise floor")
+            floors[key] = noise.floor(self.reference, self.target, case, nodes, outputs, tolerance)
+        return floors[key]
 
     @cached_property
     def control(self) -> Observation:

@@ -11,7 +11,6 @@ from ..arrays import type_text
 from ..diagnose.fault import Fault
 from ..engines.workers.workspace import Workers
 from ..experiment.case import Case
-from ..experiment.experiment import Doubt
 from ..graph.cut import CannotCut
 from ..records import Check, Finding, NodeDetail
 from ..report.checks import sentence
@@ -47,7 +46,7 @@ def finding(fault: Fault, *, details: bool = True) -> Finding:
     difference, pattern = seen.worst(fault.symptom), fault.pattern
     if difference and not pattern:
         pattern = patterns.describe(seen.expected[difference.name], seen.actual[difference.name])
-    runs = seen.runs if seen.doubt is Doubt.FLAKY else None
+    runs = seen.runs if fault.is_flaky else None
     return replace(record, difference=difference, failure=seen.failure, pattern=pattern, runs=runs)
 
 

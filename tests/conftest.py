@@ -14,7 +14,7 @@ import pytest
 from hypothesis import settings
 
 import fixtures
-from bisect_debug import Options
+from bisect_debug import debug
 from bisect_debug.engines.workers.workspace import Workspace
 from bisect_debug.run import frame
 
@@ -112,18 +112,28 @@ def renamed(model, names):
 
 
 @pytest.fixture(scope="module")
-def simulate(tmp_path_factory):
-    """Searches a model on the simulated engine. The workers last for a module, as they do in triage."""
-    path = tmp_path_factory.mktemp("simulated") / "script.json"
-    with contextlib.closing(Workspace()) as workspace:
+def lasting_workers(plugins):
+    """The API's workers last for a module, as they do in triage. Starting them is most of a small test."""
+    with contextlib.closing(Workspace()) as workspace, pytest.MonkeyPatch.context() as patch:
 
-        def run(model, script, readable="yes", **options):
-            path.write_text(json.dumps(script))
-            model = fixtures.parse(model) if isinstance(model, str) else model
+        def run(model, options, *, alone=frame.run, **keywords):
             try:
-                target = f"simulated:script={path},readable={readable}"
-                return frame.run(model, Options(target=target, **options), search=True, workspace=workspace)
+                return alone(model, options, workspace=workspace, **keywords)
             finally:
                 workspace.tidy(retire=False)
 
-        yield run
+        patch.setattr(frame, "run", run)
+        yield
+
+
+@pytest.fixture(scope="module")
+def simulate(tmp_path_factory, lasting_workers):
+    """Searches a model on the simulated engine."""
+    path = tmp_path_factory.mktemp("simulated") / "script.json"
+
+    def run(model, script, readable="yes", **options):
+        path.write_text(json.dumps(script))
+        model = fixtures.parse(model) if isinstance(model, str) else model
+        return debug(model, target=f"simulated:script={path},readable={readable}", **options)
+
+    return run

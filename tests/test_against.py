@@ -1,9 +1,13 @@
 """Holding one model against another."""
 
+import pytest
+
 import fixtures
 from bisect_debug import check, debug
 
 from .test_mnn import LAYERS, edited
+
+pytestmark = pytest.mark.usefixtures("lasting_workers")
 
 TWO = "g (float[4] x) => (float[4] scores, float[4] boxes) { [a] scores = Sin (x)  [b] boxes = Cos (x) }"
 

@@ -10,6 +10,8 @@ from .conftest import blamed
 from .test_evidence import reproduce
 from .test_quirks import quirk
 
+pytestmark = pytest.mark.usefixtures("lasting_workers")
+
 IMAGE = "g (float[n,3,h,w] x) => (float[n,3,h,w] y) { [a] a = Atan (x)  y = Neg (a) }"
 BRANCHES = """g (float[8] x, {kind} k) => (float[8] y) <{kind} c = {{{constant}}}> {{ {condition}
     [if] y = If (p) <then_branch = one () => (float[8] t) {{ [t] t = Sin (x) }},

@@ -11,6 +11,8 @@ from bisect_debug import assert_agrees, check, debug
 
 from .conftest import blamed
 
+pytestmark = pytest.mark.usefixtures("lasting_workers")
+
 
 @pytest.mark.parametrize("name", fixtures.NAMES)
 def test_every_fixture_gets_its_known_answer(name):

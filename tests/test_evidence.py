@@ -11,6 +11,8 @@ from bisect_debug import check, debug
 
 from .conftest import renamed
 
+pytestmark = pytest.mark.usefixtures("lasting_workers")
+
 HOSTILE = {
     "x": "../../in",
     "b": "=1+1",

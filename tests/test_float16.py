@@ -14,6 +14,8 @@ from bisect_debug import check, debug
 from .conftest import command
 from .test_evidence import reproduce
 
+pytestmark = pytest.mark.usefixtures("lasting_workers")
+
 ARM = "mnn:emulate=cortex-a76,precision=low"
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((4, 16)).astype(np.float32)

@@ -4,6 +4,8 @@ import pytest
 import fixtures
 from bisect_debug import check
 
+pytestmark = pytest.mark.usefixtures("lasting_workers")
+
 
 @pytest.fixture
 def generated(tmp_path):

@@ -9,6 +9,8 @@ from bisect_debug.run import frame
 
 from .conftest import blamed
 
+pytestmark = pytest.mark.usefixtures("lasting_workers")
+
 CHAIN = "g (float[4,4] x) => (float[4,4] y) { a = Sin (x)  b = Neg (a)  [bad] c = Atan (b)  d = Abs (c)  y = Sin (d) }"
 GELU = """g (float[8,32] x) => (float[8,32] y) <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
     a = Div (x, root)  [erf] b = Erf (a)  c = Add (b, one)  d = Mul (x, c)  e = Mul (d, half)  y = Neg (e) }"""

@@ -9,6 +9,8 @@ import fixtures
 from bisect_debug import CannotCheck, Options, check, triage_models
 from bisect_debug.metrics import detections, scores, spec
 
+pytestmark = pytest.mark.usefixtures("lasting_workers")
+
 CLASSIFIER = """g (float[n,32] x, float[32,32] w_a) => (float[n,32] y, float[n,32] z) {
     y = MatMul (x, w_a)  z = Neg (x) }"""
 RNG = np.random.default_rng(0)

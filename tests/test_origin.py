@@ -11,6 +11,8 @@ from bisect_debug.report import terminal
 
 from .conftest import renamed
 
+pytestmark = pytest.mark.usefixtures("lasting_workers")
+
 CARRIED = """g (float[2,4,6,1] x, float[4,4,1,1] w_a) => (float[2,4,6] y)
     <int64[1] last = {3}, float[1,1,1] one = {1}> {
     [conv] c = Conv (x, w_a)  [squeeze] s = Squeeze (c, last)  [square] m = Mul (s, s)  [sum] a = Add (s, m)

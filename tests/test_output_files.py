@@ -10,6 +10,8 @@ from bisect_debug import check, debug
 
 from .conftest import ROOT, command
 
+pytestmark = pytest.mark.usefixtures("lasting_workers")
+
 FLAGS = ["json", "html", "csv", "save_inputs", "save_tensors", "fix"]
 TRIAGE_FLAGS = ["--json", "--html", "--junit", "--markdown"]
 

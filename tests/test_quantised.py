@@ -14,6 +14,8 @@ from bisect_debug import check, debug
 
 from .conftest import blamed
 
+pytestmark = pytest.mark.usefixtures("lasting_workers")
+
 KINDS = """g (float[1,32,9,9] x, float[32,32,3,3] w_a, float[32,1,3,3] w_b, float[32,16,1,1] w_c, float[32,16,2,2] w_d,
     float[16,32] w_e) => (float[1,?,?] y) <int64[3] s = {1, -1, 16}> {
     [full] p = Conv <pads = [1, 0, 1, 2], strides = [2, 1]> (x, w_a)  q = Relu (p)

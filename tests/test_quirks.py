@@ -101,16 +101,13 @@ def test_memory_that_is_never_written_is_provoked_and_named(simulate):
         assert finding.nodes == ("c",) and finding.proven and checks(finding)["follows_fill"] and not finding.runs
 
 
-def test_two_flaky_places_are_both_found(simulate):
-    report = simulate(CHAIN, [quirk("flaky", "a"), quirk("flaky", "e", factor=0)], all_faults=True)
-    assert blamed(report) == [{"a"}, {"e"}] and all(item.runs for item in report.findings)
-
-
-def test_a_flaky_fault_is_not_taken_for_the_rounding_that_the_model_amplifies(simulate):
+def test_two_flaky_places_are_both_found_beside_rounding_that_the_model_amplifies(simulate):
     model = """g (float[4,6] x) => (float[4,6] y) <float large = {1e8}> {
-        [a] a = Sin (x)  [b] b = Atan (a)  [c] c = Mul (b, large)  [y] y = Sin (c) }"""
-    report = simulate(model, [quirk("flaky", "a", every=7), quirk("wrong", "b", factor=1 + 3e-7)])
-    assert blamed(report) == [{"a"}] and report.findings[0].proven and report.findings[0].runs
+        [a] a = Sin (x)  [b] b = Atan (a)  [c] c = Mul (b, large)  [d] d = Cos (c)  [y] y = Sin (d) }"""
+    script = [quirk("flaky", "a"), quirk("wrong", "b", factor=1 + 3e-7), quirk("flaky", "y", factor=0)]
+    findings = simulate(model, script, all_faults=True).findings
+    assert [item.nodes for item in findings if item.runs and item.proven] == [("a",), ("y",)]
+    assert [item.kind for item in findings if not item.runs] == ["amplified"]
 
 
 @pytest.mark.parametrize("wrong", range(2, 12))

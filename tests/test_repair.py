@@ -9,6 +9,8 @@ from bisect_debug.repair.site import Rewrite
 
 from .test_hard_cases import FUNCTION, GELU
 
+pytestmark = pytest.mark.usefixtures("lasting_workers")
+
 BEYOND_REPAIR = {"healthy_decoys", "in_loop", "tied_topk"}
 
 

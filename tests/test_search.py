@@ -1,5 +1,6 @@
 """The pure search, on random graphs."""
 
+import itertools
 import math
 import random
 
@@ -115,3 +116,18 @@ def test_shrinking_finds_the_nodes_that_fail_together(needed):
 def test_growth_doubles_and_ends():
     sizes = [len(nodes) for nodes in grow(frozenset([0]), lambda node: [node + 1] if node < 9 else [])]
     assert sizes == [1, 2, 4, 8, 10]
+
+
+@settings(max_examples=50)
+@given(st.frozensets(st.integers(0, 39), min_size=1, max_size=12))
+def test_shrinking_tells_its_next_two_tries(needed):
+    tries, told = [], {}
+
+    def ahead(upcoming):
+        told[len(tries)] = list(itertools.islice(upcoming, 2))
+
+    shrink(frozenset(range(40)), lambda nodes: tries.append(nodes) or needed <= nodes, ahead)
+    for number, upcoming in told.items():
+        made = upcoming[:1] if needed <= upcoming[0] else upcoming
+        assert tries[number : number + len(made)] == made
+    assert told

@@ -9,7 +9,7 @@ vanishes    a wrong fusion that is undone when the first tensor is read
 renamed     the first name survives, and stands for the second tensor
 as_output   wrong only where it is an output of the model that nothing reads
 in_body     wrong only inside an If or a Loop
-flaky       wrong in every other process, or in one of `every`
+flaky       wrong in every other process
 stale       wrong once a loaded model has been called with two shapes
 stray       what lies in new memory is added to it
 unfeedable  it cannot be fed
@@ -47,7 +47,7 @@ class Simulated(Engine):
         with started.open("ab") as tally:
             tally.write(b".")
             tally.flush()
-            self.process = tally.tell()
+            self.unlucky = tally.tell() % 2 == 0
 
     def describe(self):
         return "Simulated 1"
@@ -87,7 +87,7 @@ class Simulated(Engine):
                 raise CannotExchange(f"{quirk['to'][0]!r} cannot be fed")
         _crash(model, script, "run")
         alias = {quirk["to"][0]: quirk["to"][1] for quirk in _acting(model.graph, script) if quirk["does"] == "renamed"}
-        spoil(model.graph, script, {*feeds, *outputs}, self.process)
+        spoil(model.graph, script, {*feeds, *outputs}, self.unlucky)
         try:
             results = evaluate(
                 model, {alias.get(n, n): v for n, v in feeds.items()}, [alias.get(n, n) for n in outputs]
@@ -115,9 +115,9 @@ def evaluate(model, feeds, outputs):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(outputs, dict(feeds))
 
 
-def spoil(graph, script, exposed=frozenset(), process=0, inner=False):
+def spoil(graph, script, exposed=frozenset(), unlucky=True, inner=False):
     for body in (body for node in graph.node for body in walk.bodies(node)):
-        spoil(body, script, exposed, process, inner=True)
+        spoil(body, script, exposed, unlucky, inner=True)
     read = {name for node in graph.node for name in walk.operands(node)}
     for quirk in _acting(graph, script):
         does, name = quirk["does"], quirk["to"][-1]
@@ -127,7 +127,7 @@ def spoil(graph, script, exposed=frozenset(), process=0, inner=False):
             "vanishes": quirk["to"][0] not in exposed,
             "as_output": name not in read and not inner,
             "in_body": inner,
-            "flaky": process % quirk.get("every", 2) == 0,
+            "flaky": unlucky,
         }
         if does == "stray":
             _follow(graph, name, 1, _new_memory(), -np.inf)

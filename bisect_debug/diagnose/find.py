@@ -92,6 +92,7 @@ class _Search:
         self._explained: set[Nodes] = set()  # suspects that did fail when cut out
         self._amplifier: Fault | None = None
         self._used: set[Locator] = set()
+        self._patches: dict[Nodes, tuple[float, Remainder | None]] = {}
         oracle.suspected = self.prober.within
 
     def in_float16(self, every: bool) -> list[Fault]:
@@ -249,6 +250,8 @@ class _Search:
 
         A result that reads otherwise than the cut gives it is distrusted.
         """
+        if nodes in self._patches:
+            return self._patches[nodes]
         readings, case = self.rest.readings(self.oracle), self.rest.case
         for name, actual in seen.actual.items():
             read = None if name in case.outputs else readings.value(name)
@@ -256,4 +259,5 @@ class _Search:
                 readings.distrusted.add(name)  # the name may stand for a later tensor
         operands = filter(None, map(readings.difference, case.graph.entries(nodes)))
         carried = max((item.relative_error for item in operands), default=0.0)
-        return carried, heal.patched(self.rest, nodes, self.oracle)
+        self._patches[nodes] = carried, heal.patched(self.rest, nodes, self.oracle)
+        return self._patches[nodes]

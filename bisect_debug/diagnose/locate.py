@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..experiment.allowance import ARITHMETIC
-from ..experiment.builds import QUICK_NODES
+from ..experiment.builds import LIGHT, QUICK_NODES
 from ..experiment.experiment import Doubt, Form
 from ..experiment.observation import NO, SHAPE, VALUE, YES
 from ..experiment.readings import Readings
@@ -28,7 +28,7 @@ FLAKY_READINGS = 8
 OVERLAP = 6  # a segment starts this many nodes before the last one ended, or a fusion could fall between them
 AMPLIFYING_GAIN = 30
 TRIED_IN_FLOAT32 = 8
-MAX_KINDS, LIGHT = 24, 100_000  # weights of a node that converts in milliseconds
+MAX_KINDS = 24
 
 
 @dataclass(frozen=True)

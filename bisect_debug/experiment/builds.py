@@ -29,6 +29,7 @@ from .reference import Reference, saved
 from .values import ReferenceValues
 
 QUICK_BYTES, QUICK_NODES = 2 << 20, 200  # converts in some tens of milliseconds
+LIGHT = 100_000  # weights that convert in milliseconds
 MANY_CALLS = 8
 CLOSE_LOOKS = 2  # each takes a run of both engines
 WEIGHT_COST = 10  # a byte of weights, which has to be converted, takes this much longer than a byte of feeds

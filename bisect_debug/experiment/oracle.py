@@ -33,7 +33,7 @@ from ..records import Probe
 from ..search.shrink import Nodes
 from ..tolerance import DEFAULT_RTOL, Tolerance, from_options
 from . import allowance, control, noise
-from .builds import QUICK_BYTES, Build, Builder, Source
+from .builds import LIGHT, QUICK_BYTES, Build, Builder, Source
 from .case import Case
 from .experiment import Doubt, Experiment, Form, Repeat
 from .observation import YES, Observation
@@ -211,7 +211,10 @@ class Oracle:
         if first is None or first in known or first.isolation.doubt > Doubt.NONE:
             return
         second = next((item for item in upcoming if item not in known and item.model != first.model), None)
-        if second and self.limits.model_bytes < TWIN_BYTES and not self._has_hung:
+        if second is None or self.limits.model_bytes >= TWIN_BYTES or self._has_hung:
+            return
+        # The second may not be asked for after all, so it must not keep the first waiting.
+        if sum(map(case.graph.weights, second.nodes)) <= 2 * sum(map(case.graph.weights, first.nodes)) + LIGHT:
             beside = self.workspace.submit(self._observe, case, second, False, self.target.main)
             self.observe(case, first)
             beside.result()
@@ -351,9 +354,11 @@ class Oracle:
             return Observation(unknown=str(error))
 
         def read(sparse: bool) -> Observation | None:
-            if not (self.read_ahead and experiment.form is Form.SHIPPED and len(case.calls) == 1):
+            isolation = experiment.isolation
+            is_first = self.read_ahead and experiment.form is Form.SHIPPED
+            if len(case.calls) > 1 or not (is_first or not isolation.thorough):
                 return None
-            return self.readings(case, experiment, ZEROS, sparse=sparse).of_outputs(experiment.tolerance)
+            return self.readings(case, experiment, isolation.fill, sparse=sparse).of_outputs(experiment.tolerance)
 
         fewer = BUILDS_ON.get(experiment.isolation.repeat)
         earlier = self._observe(case, experiment.repeated(fewer), True, worker) if fewer else None

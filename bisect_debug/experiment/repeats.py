@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..arrays import Value, is_float
+from ..engines.workers.connection import EngineFailed
 from ..engines.workers.heap import FILLS, THREES, ZEROS
 from ..engines.workers.worker import Worker
 from ..engines.workers.workspace import Workers, Workspace
@@ -81,13 +82,13 @@ class Repeats:
         main, spare, source = self.target.main, self.target.spare, self.build.source
         unrun, source.is_unrun = source.is_unrun, False
         alone = not (isolation.thorough or self.build.is_quick)
-        if alone and self.build.is_patched and not (run := self._run(spare, isolation.fill)).failure:
+        if alone and self.build.is_patched and not (run := self._alone(isolation.fill, read)).failure:
             return [run]  # in the process that has the memory at hand; a corrupt heap would have killed it
         # They may have run a fault, and be corrupt. A patch needs the readings that `main` holds.
         for worker in () if unrun else (spare,) if self.build.is_patched or alone else (spare, main):
             worker.renew(if_quick=isolation.doubt is Doubt.NONE)
         if alone:
-            return [self._run(spare, isolation.fill)]
+            return [self._alone(isolation.fill, read)]
         first = self.workspace.submit(self._several_if_quick, spare)
         if source.size >= TWIN_BYTES:
             first.result()
@@ -108,6 +109,20 @@ class Repeats:
             if not again.is_like(hung[0]):
                 return [Observation(unknown="the target gave no answer in time, and then did when it was asked again")]
         return runs
+
+    def _alone(self, fill: int, read: Read) -> Observation:
+        """Where a closer look is likely to follow, the other core takes its readings meanwhile."""
+        source, spare = self.build.source, self.target.spare
+        if not (self.tolerance.closer and self.build.closely) or source.size >= TWIN_BYTES or self.is_slow:
+            return self._run(spare, fill)
+        try:
+            source.program(spare, fill)
+        except EngineFailed:
+            return self.build.run(spare, fill, self.tolerance)
+        reading = self.workspace.submit(read, False)
+        run = self._run(spare, fill)
+        reading.result()
+        return run
 
     def _is_steady(self, failed: Observation, as_read: Observation | None, read: Read) -> bool:
         """Whether a second process fails as the first did. Its readings are needed anyway, if they can be had."""

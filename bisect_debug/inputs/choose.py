@@ -107,10 +107,12 @@ class Chooser:
         yield sizing, replace(filling, narrow=True)
         yield sizing, replace(filling, floats=1)
 
-    def generate(self, given: Sample, draw: tuple[int, ...], sizing: Sizing, filling: Filling) -> Sample:
-        options, roles = self.options, self.roles
+    def shapes(self, given: Sample, sizing: Sizing) -> dict[str, tuple[int, ...]]:
         known = {name: value.shape for name, value in given.values.items() if isinstance(value, np.ndarray)}
-        shapes = choose_shapes(self.slots, roles, known, options, sizing)
+        return choose_shapes(self.slots, self.roles, known, self.options, sizing)
+
+    def generate(self, given: Sample, draw: tuple[int, ...], sizing: Sizing, filling: Filling) -> Sample:
+        options, roles, shapes = self.options, self.roles, self.shapes(given, sizing)
         total = sum(bytes_of(shapes[name], slot.dtype) for name, slot in self.slots.items())
         require_within_limit("The generated inputs", total)
         context = Context(

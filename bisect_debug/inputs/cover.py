@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Protocol
@@ -40,25 +39,19 @@ def covering(chooser: Chooser, first: Answered, trial: int, run: Run, tracer: Tr
         [(replace(item, past=past), filling) for past in (0, sizing.past) for item in (*uneven, single)],
         [(replace(single, past=0), later)] if any(role.purpose == "cache" for role in chooser.roles.values()) else [],
     )
-    calls = [first]
+    calls, covered = [first], [chooser.shapes(Sample(), sizing)]
     for guesses in wishes:
-        drawn = (chooser.generate(Sample(), (trial, len(calls)), *guess) for guess in guesses)
-        calls += itertools.islice(_answered(_of_new_sizes(drawn, calls), run), 1)
+        tried = [*covered]
+        for guess in guesses:
+            if (shapes := chooser.shapes(Sample(), guess[0])) not in tried:
+                tried.append(shapes)
+                if found := list(_answered([chooser.generate(Sample(), (trial, len(calls)), *guess)], run)):
+                    calls, covered = [*calls, *found], [*covered, shapes]
+                    break
     if len(calls) == 1 and chooser.slots:  # a model that returns its last result again would pass on the first alone
         calls += _answered([chooser.generate(Sample(), (trial, 1), sizing, later)], run)
     _steer(chooser, calls, trial, run, tracer)
     return [*calls, first]
-
-
-def _of_new_sizes(samples: Iterable[Sample], calls: Sequence[Answered]) -> Iterator[Sample]:
-    def sizes(sample: Sample) -> str:
-        return repr([np.shape(value) for value in sample.values.values()])
-
-    known = {sizes(sample) for sample, _ in calls}
-    for sample in samples:
-        if sizes(sample) not in known:
-            known.add(sizes(sample))
-            yield sample
 
 
 def _answered(samples: Iterable[Sample], run: Run) -> Iterator[Answered]:

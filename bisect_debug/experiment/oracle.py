@@ -354,11 +354,13 @@ class Oracle:
             return Observation(unknown=str(error))
 
         def read(sparse: bool) -> Observation | None:
-            isolation = experiment.isolation
+            """For the search that follows a failure, or for a closer look at a healed model's outputs."""
             is_first = self.read_ahead and experiment.form is Form.SHIPPED
-            if len(case.calls) > 1 or not (is_first or not isolation.thorough):
+            may_be_close = experiment.tolerance.closer and not build.closely.keys().isdisjoint(case.outputs)
+            if len(case.calls) > 1 or not (is_first or (may_be_close and not experiment.isolation.thorough)):
                 return None
-            return self.readings(case, experiment, isolation.fill, sparse=sparse).of_outputs(experiment.tolerance)
+            readings = self.readings(case, experiment, experiment.isolation.fill, sparse=sparse)
+            return readings.of_outputs(experiment.tolerance)
 
         fewer = BUILDS_ON.get(experiment.isolation.repeat)
         earlier = self._observe(case, experiment.repeated(fewer), True, worker) if fewer else None

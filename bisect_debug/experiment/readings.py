@@ -129,7 +129,7 @@ class Readings:
 
     def value(self, name: str) -> Value:
         """In the reference's shape, where the size allows."""
-        return laid_out(self.raw(name), self.case.array(name))
+        return None if (actual := self.raw(name)) is None else laid_out(actual, self.case.array(name))
 
     def difference(self, name: str) -> Difference | None:
         """Remembered, since its portion may have to be run again."""

@@ -111,9 +111,9 @@ class Repeats:
         return runs
 
     def _alone(self, fill: int, read: Read) -> Observation:
-        """Where a closer look is likely to follow, the other core takes its readings meanwhile."""
+        """The other core takes any readings that are likely to be needed."""
         source, spare = self.build.source, self.target.spare
-        if not (self.tolerance.closer and self.build.closely) or source.size >= TWIN_BYTES or self.is_slow:
+        if source.size >= TWIN_BYTES or self.is_slow:
             return self._run(spare, fill)
         try:
             source.program(spare, fill)

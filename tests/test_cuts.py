@@ -1,6 +1,8 @@
 """What a cut keeps of its model, because some fault needs it."""
 
 import numpy as np
+import onnx
+import pytest
 
 import fixtures
 from bisect_debug.graph.cut import cut
@@ -30,3 +32,11 @@ def test_weights_stay_constant_axes_dynamic_opsets_in_order_and_inner_tensors_hi
 
 def test_a_wide_integer_is_fed_and_not_folded():
     assert set(piece("z").feeds) == {"wide", "i"}
+
+
+@pytest.mark.parametrize("count", [0, 28, 29, 4092, 600_000])
+def test_a_saved_cut_reads_back_equal_whatever_the_size_of_its_weights(tmp_path, count):
+    made = piece("b", "c")
+    made.model.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(count, dtype="f"), "more"))
+    path = made.save(tmp_path / "cut.onnx")
+    assert onnx.load(path) == made.model and path.stat().st_size == made.model.ByteSize()

@@ -63,7 +63,7 @@ def patched(rest: Remainder, nodes: Nodes, oracle: Oracle) -> Remainder | None:
 def cut_out(rest: Remainder, nodes: Nodes, oracle: Oracle, doubt: Doubt = Doubt.NONE) -> Remainder:
     """In a new conversion. `doubt` is the fault's: once the target was flaky, one lucky run clears nothing."""
     oracle.progress(HEALING)
-    prober = rest.prober(oracle)
+    prober = replace(rest.prober(oracle), isolation=Isolation(fill=rest.fill))  # one run shows what can be fed
     removed = prober.closed(nodes & prober.within)
 
     def unfeedable(node: int) -> list[int]:

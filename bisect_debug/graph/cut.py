@@ -11,7 +11,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from ..arrays import Value, Values, is_float
-from . import external, walk
+from . import external, streamed, walk
 from .index import Constant, Graph
 
 OWN = "#own"
@@ -34,7 +34,8 @@ class Cut:
 
     def save(self, path: Path) -> Path:
         if self.source is None:
-            external.save(self.model, self.folder, path)
+            external.copy_data(self.model, self.folder, path)
+            streamed.write(self.model, path)
         else:  # protobuf merges messages that follow each other, so the weights never pass through this process
             with shutil.copyfile(self.source, path).open("ab") as file:
                 file.write(self.model.SerializeToString())

@@ -85,7 +85,12 @@ def verify(model: ModelProto, path: Path) -> None:
 
 
 def save(model: ModelProto, folder: Path | None, path: Path) -> None:
-    """Write `model` with a copy of just the external data that it uses. Points its tensors at that copy."""
+    copy_data(model, folder, path)
+    path.write_bytes(model.SerializeToString())
+
+
+def copy_data(model: ModelProto, folder: Path | None, path: Path) -> None:
+    """Put just the external data that `model` uses beside `path`. Points its tensors at that copy."""
     if tensors := spans(model):
         assert folder is not None
         data = path.with_name(path.name + ".data")
@@ -99,4 +104,3 @@ def save(model: ModelProto, folder: Path | None, path: Path) -> None:
                     source.seek(span.offset)
                     for start in range(0, span.length, CHUNK):
                         copy.write(source.read(min(CHUNK, span.length - start)))
-    path.write_bytes(model.SerializeToString())

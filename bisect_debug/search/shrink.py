@@ -29,7 +29,7 @@ def shrink(
     kept = sorted(nodes)
     length = max(len(kept) // 2, 1)
     while True:
-        # A node that goes late calls for another round, and the last ones often can.
+        # The last nodes first: they can often go, and one that goes at the end of a round calls for another round.
         while length == 1 and len(kept) > 2 and fails(frozenset(kept[:-1])):
             kept.pop()
         before, start = len(kept), 0

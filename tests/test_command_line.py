@@ -124,16 +124,21 @@ def test_no_output_replaces_the_model_its_data_or_its_inputs(saved, tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_a_full_disk_is_an_error_and_loses_no_earlier_file(saved, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("writer", "says"),
+    [("pathlib.Path.write_bytes", "No space left"), ("bisect_debug.graph.streamed.write", "scratch disk is full")],
+)
+def test_a_full_disk_is_an_error_and_loses_no_earlier_file(saved, tmp_path, monkeypatch, writer, says):
     model, report = saved("matmul_column"), tmp_path / "report.json"
     report.write_text(earlier := (ROOT / "tests/stored/report-1.json").read_text())
 
-    def half_written(path, data):
-        path.write_text("half")
+    def half_written(*arguments):
+        next(item for item in arguments if isinstance(item, Path)).write_text("half")
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(Path, "write_bytes", half_written)
-    assert "disk is full" in debug(model, json=report).error
+    monkeypatch.setattr("pathlib.Path.write_bytes", half_written)
+    monkeypatch.setattr(writer, half_written)
+    assert says in debug(model, json=report).error
     assert report.read_text() == earlier and sorted(tmp_path.iterdir()) == [model, report]
 
 
@@ -180,6 +185,11 @@ def has_ended(process):
         return True
 
 
+def hanging(scratch):
+    """Unlike `Path.glob`, the walk bears folders that vanish under it."""
+    return sum("hanging" in files for _, _, files in os.walk(scratch))
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 60
     while not condition():
@@ -190,7 +200,7 @@ def wait_until(condition):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_search_reports_its_interval_and_leaves_nothing(saved, tmp_path, number):
     process, scratch = started(tmp_path, saved(CHAIN), "DEBUG", "--target", "saboteur:does=hang", "--timeout", "2")
-    wait_until(lambda: len(list(scratch.glob("*/*/hanging"))) > 3)  # three times the comparison, then a probe
+    wait_until(lambda: hanging(scratch) > 3)  # three times the comparison, then a probe
     workers = psutil.Process(process.pid).children(recursive=True)
     process.send_signal(number)
     out, err = process.communicate()
@@ -203,7 +213,7 @@ def test_a_stopped_search_reports_its_interval_and_leaves_nothing(saved, tmp_pat
 
 def test_a_killed_worker_is_no_fault_of_the_model(saved, tmp_path):
     process, scratch = started(tmp_path, saved(CHAIN), "DEBUG", "--target", "saboteur:does=hang")
-    wait_until(lambda: len(list(scratch.glob("*/*/hanging"))) == 2)
+    wait_until(lambda: hanging(scratch) == 2)
     for worker in psutil.Process(process.pid).children():
         worker.kill()
     _, err = process.communicate()

@@ -102,11 +102,11 @@ def test_memory_that_is_never_written_is_provoked_and_named(simulate):
 
 
 def test_two_flaky_places_are_both_found_beside_rounding_that_the_model_amplifies(simulate):
-    model = """g (float[4,6] x) => (float[4,6] y) <float large = {1e8}> {
-        [a] a = Sin (x)  [b] b = Atan (a)  [c] c = Mul (b, large)  [d] d = Cos (c)  [y] y = Sin (d) }"""
-    script = [quirk("flaky", "a"), quirk("wrong", "b", factor=1 + 3e-7), quirk("flaky", "y", factor=0)]
+    model = """g (float[4,6] x) => (float[4,6] e) <float large = {1e8}> {
+        [a] a = Sin (x)  [b] b = Atan (a)  [c] c = Mul (b, large)  [d] d = Cos (c)  [e] e = Sin (d) }"""
+    script = [quirk("flaky", "a"), quirk("wrong", "b", factor=1 + 3e-7), quirk("flaky", "e", factor=0)]
     findings = simulate(model, script, all_faults=True).findings
-    assert [item.nodes for item in findings if item.runs and item.proven] == [("a",), ("y",)]
+    assert [item.nodes for item in findings if item.runs and item.proven] == [("a",), ("e",)]
     assert [item.kind for item in findings if not item.runs] == ["amplified"]
 
 

@@ -17,7 +17,7 @@ from bisect_debug import CannotCheck, Report, read_report, triage_models
 from bisect_debug.triage import baseline, pool
 
 from .conftest import ROOT, command
-from .test_command_line import CHAIN, started, wait_until
+from .test_command_line import CHAIN, hanging, started, wait_until
 
 SMOOTH = "g (float[8,64] x, float[64,64] w_m) => (float[8,64] y) { y = MatMul (x, w_m) }"
 
@@ -186,7 +186,7 @@ def test_updates_at_the_same_moment_lose_nothing_and_leave_no_lock(tmp_path):
 def test_a_killed_run_takes_its_pool_and_its_engines_with_it(saved, tmp_path):
     saved(CHAIN, "zoo/a.onnx"), saved(CHAIN, "zoo/b.onnx")
     process, scratch = started(tmp_path, "triage", tmp_path / "zoo", "--target", "saboteur:does=hang", "-j", "2")
-    wait_until(lambda: len(list(scratch.rglob("hanging"))) == 4)
+    wait_until(lambda: hanging(scratch) == 4)
     children = psutil.Process(process.pid).children(recursive=True)
     process.kill()
     process.communicate()

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: bytecode demo test test-real test-oldest bench bench-nodes bench-rule bench-exports clean
+.PHONY: bytecode demo test test-slow test-real test-oldest bench bench-nodes bench-rule bench-exports clean
 
 # The tool exits 1 when it finds a fault, which is what the demo is for.
 demo: bytecode
@@ -15,6 +15,10 @@ test: $(VENV)/.test bytecode
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2
+
+# Tests that start dozens of processes, or wait for a time limit.
+test-slow: $(VENV)/.test bytecode
+	$(BIN)/pytest -q -n 2 -m slow
 
 # Downloads real models, a second MNN and the optional engines, and needs Chromium, qemu-user-static and sshd.
 test-real: $(VENV)/.extras bytecode

@@ -198,6 +198,7 @@ def wait_until(condition):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_a_stopped_search_reports_its_interval_and_leaves_nothing(saved, tmp_path, number):
     process, scratch = started(tmp_path, saved(CHAIN), "DEBUG", "--target", "saboteur:does=hang", "--timeout", "2")
     wait_until(lambda: hanging(scratch) > 3)  # three times the comparison, then a probe
@@ -220,6 +221,7 @@ def test_a_killed_worker_is_no_fault_of_the_model(saved, tmp_path):
     assert process.returncode == 2 and "killed by SIGKILL" in err and not list(scratch.iterdir())
 
 
+@pytest.mark.slow
 def test_runs_in_one_folder_do_not_disturb_each_other(saved, tmp_path):
     names = ("matmul_column", "healthy_decoys", "conv_bias", "healthy_decoys")
     calls = [command(saved(name, f"{i}.onnx"), "DEBUG", "--json", "same.json") for i, name in enumerate(names)]

@@ -40,6 +40,7 @@ def test_a_fault_on_a_phone_is_found_and_reproduced_and_nothing_stays_there(phon
     assert [item.name for item in phone.iterdir()] == ["MNN"]
 
 
+@pytest.mark.slow
 def test_a_lost_phone_or_a_missing_program_or_back_end_is_an_error(phone):
     model = fixtures.parse(CHAIN)
     assert "cannot be reached" in check(model, target="mnn:adb=other").error

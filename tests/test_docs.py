@@ -6,6 +6,8 @@ import shlex
 import subprocess
 import sys
 
+import pytest
+
 from bisect_debug.triage import baseline, config
 
 from .conftest import ROOT, command
@@ -30,6 +32,7 @@ def verdict_of(words):
     return 1 if target.startswith("mnn") and "--baseline" not in words else 0
 
 
+@pytest.mark.slow
 def test_every_command_gives_its_verdict(saved, tmp_path):
     saved("matmul_column"), saved("matmul_column", "zoo/model.onnx")
     calls = commands("".join(page.read_text() for page in PAGES))

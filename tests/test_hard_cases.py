@@ -17,6 +17,7 @@ GELU = """g (float[8,32] x) => (float[8,32] y) <float root = {1.4142135}, float 
 
 
 @pytest.mark.parametrize(("does", "kind"), [("hang", "timeout"), ("die", "crash"), ("1.5", "value")])
+@pytest.mark.slow
 def test_hangs_crashes_and_wrong_values_are_located_and_not_confused(does, kind):
     report = debug(fixtures.parse(CHAIN), target=f"saboteur:does={does}", timeout=1)
     assert blamed(report) == [{"bad"}]
@@ -24,6 +25,7 @@ def test_hangs_crashes_and_wrong_values_are_located_and_not_confused(does, kind)
     assert does != "die" or "last words" in report.findings[0].failure.message
 
 
+@pytest.mark.slow
 def test_a_fault_in_half_of_all_processes_is_found_and_counted(tmp_path):
     report = debug(fixtures.parse(CHAIN), target=f"saboteur:does=0,counter={tmp_path}")
     assert blamed(report) == [{"bad"}]
@@ -36,6 +38,7 @@ def test_trials_repeat_the_whole_comparison():
     assert (report.runs.wrong, report.runs.total) == (3, 3)
 
 
+@pytest.mark.slow
 def test_a_search_that_runs_out_of_time_reports_its_interval_as_unproven():
     report = debug(fixtures.parse(CHAIN), target="saboteur:does=hang", timeout=1, max_time=0.5)
     (finding,) = report.findings

@@ -114,6 +114,7 @@ def test_a_metric_with_nothing_to_judge_gives_no_match():
     assert "finds nothing" in check(empty, metric="detections:0.9", fill="zeros").error
 
 
+@pytest.mark.slow
 def test_a_loss_that_grows_is_a_regression(saved, tmp_path):
     zoo, baseline = saved(CLASSIFIER, "zoo/model.onnx").parent, tmp_path / "baseline.json"
 

@@ -55,6 +55,7 @@ def test_a_converted_file_without_its_weights_is_refused(saved, native, tmp_path
     assert "missing or short" in check(source, target=target).error
 
 
+@pytest.mark.slow
 def test_a_converter_in_the_working_folder_is_used_and_its_crashes_located(cli, saved, native):
     done = cli(saved("pool_without_strides"), "DEBUG")
     assert str(native) in done.report["target"]

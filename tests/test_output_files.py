@@ -56,6 +56,7 @@ def test_other_files_are_refused_before_the_run_and_left_after_an_error(saved, t
     assert contents(tmp_path) == before
 
 
+@pytest.mark.slow
 def test_a_second_run_replaces_the_files_of_the_first_and_empty_ones(saved, tmp_path):
     model, paths = saved("matmul_column"), {flag: tmp_path / flag for flag in FLAGS}
     for path in paths.values():

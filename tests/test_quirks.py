@@ -101,6 +101,7 @@ def test_memory_that_is_never_written_is_provoked_and_named(simulate):
         assert finding.nodes == ("c",) and finding.proven and checks(finding)["follows_fill"] and not finding.runs
 
 
+@pytest.mark.slow
 def test_two_flaky_places_are_both_found_beside_rounding_that_the_model_amplifies(simulate):
     model = """g (float[4,6] x) => (float[4,6] e) <float large = {1e8}> {
         [a] a = Sin (x)  [b] b = Atan (a)  [c] c = Mul (b, large)  [d] d = Cos (c)  [e] e = Sin (d) }"""

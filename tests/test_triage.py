@@ -26,6 +26,7 @@ def statuses(done):
     return {model["name"]: model["status"] for model in done.report["models"]}
 
 
+@pytest.mark.slow
 def test_every_fixture_gets_its_answer_and_copies_of_a_fault_are_one_cause(cli, tmp_path):
     (zoo := tmp_path / "zoo").mkdir()
     for name in fixtures.NAMES:
@@ -40,6 +41,7 @@ def test_every_fixture_gets_its_answer_and_copies_of_a_fault_are_one_cause(cli, 
     assert read_report(tmp_path / "report.json").causes[0].cause == top["cause"]
 
 
+@pytest.mark.slow
 def test_a_baseline_shows_the_regressions_of_other_flags(cli, saved, tmp_path):
     (
         saved(SMOOTH, "zoo/smooth.onnx"),
@@ -70,6 +72,7 @@ def test_a_baseline_shows_the_regressions_of_other_flags(cli, saved, tmp_path):
     assert (tmp_path / "base.json").read_text() == written
 
 
+@pytest.mark.slow
 def test_a_known_fault_hides_no_new_one(cli, saved, tmp_path):
     shutil.copy(ROOT / "tests/stored/baseline-1.json", tmp_path / "base.json")
     saved("matmul_column", "zoo/model.onnx")
@@ -121,6 +124,7 @@ def test_a_mistake_in_the_config_is_named(saved, tmp_path, text, cause):
         triage_models([saved(SMOOTH)], config=config)
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_leaves_no_process_and_resumes(saved, tmp_path):
     saved(SMOOTH, "zoo/quick.onnx"), saved(CHAIN, "zoo/slow.onnx")
     call = ("triage", tmp_path / "zoo", "--target", "saboteur:does=hang", "-j", "1")
@@ -138,6 +142,7 @@ def test_an_interrupted_run_leaves_no_process_and_resumes(saved, tmp_path):
     assert not list(scratch.iterdir())
 
 
+@pytest.mark.slow
 def test_a_killed_pool_process_loses_no_model(saved, tmp_path):
     for number in range(12):
         saved("matmul_column", f"zoo/{number}.onnx")
@@ -164,6 +169,7 @@ def test_a_dask_cluster_on_loopback(cli, saved):
     assert statuses(done) == {"a.onnx": "match", "b.onnx": "new"}
 
 
+@pytest.mark.slow
 def test_two_runs_that_update_one_baseline_keep_both_their_entries(saved, tmp_path):
     baseline, other = tmp_path / "base.json", saved("conv_bias", "other.onnx")
 
@@ -183,6 +189,7 @@ def test_updates_at_the_same_moment_lose_nothing_and_leave_no_lock(tmp_path):
     assert len(baseline.read(tmp_path / "base.json")) == 24 and len(list(tmp_path.iterdir())) == 1
 
 
+@pytest.mark.slow
 def test_a_killed_run_takes_its_pool_and_its_engines_with_it(saved, tmp_path):
     saved(CHAIN, "zoo/a.onnx"), saved(CHAIN, "zoo/b.onnx")
     process, scratch = started(tmp_path, "triage", tmp_path / "zoo", "--target", "saboteur:does=hang", "-j", "2")
@@ -207,6 +214,7 @@ def test_a_pool_on_windows_stays_within_its_limit(monkeypatch):
         assert executor._max_workers == 61
 
 
+@pytest.mark.slow
 def test_a_model_that_corrupts_the_heap_gets_one_answer_and_harms_no_other(cli, saved):
     for number in range(8):
         saved("bare_lstm" if number % 2 else "healthy_decoys", f"zoo/{number:02}.onnx")

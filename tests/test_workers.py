@@ -92,6 +92,7 @@ def test_a_limit_on_file_sizes_is_no_crash(cli, saved):
     assert done.status == 2 and "ulimit -f" in done.err
 
 
+@pytest.mark.slow
 def test_a_paused_job_is_no_hang(saved, tmp_path):
     (flag := tmp_path / "flag").touch()
     process, scratch = started(tmp_path, saved(CHAIN), "--target", f"saboteur:does=doze,flag={flag}", "--timeout", "3")
@@ -114,6 +115,7 @@ def test_a_hang_that_does_not_repeat_is_no_finding(tmp_path):
     assert report.verdict == "error" and "no answer in time" in report.error
 
 
+@pytest.mark.slow
 def test_an_engine_that_runs_away_with_memory_is_stopped_and_located(monkeypatch):
     monkeypatch.setattr(limits, "BASE_BYTES", 300 << 20)
     report = debug(fixtures.parse(CHAIN), target="saboteur:does=eat", memory_mb=1)

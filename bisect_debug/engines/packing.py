@@ -47,7 +47,7 @@ class Packing(abc.ABC):
     rounds_operands: bool  # at run time, to 8 bits
     least_span: float  # weights that share a scale and span less may all become one value
     whole_model: Sequence[Recipe]  # worth trying
-    for_layers: Sequence[tuple[str, ...]]  # the flags of some of those, which go with a format for each layer
+    for_layers: Sequence[tuple[str, ...]]  # flags that go with a format for each layer, the quickest to convert first
 
     @abc.abstractmethod
     def beside(self, lossless: EngineSpec) -> Packing:

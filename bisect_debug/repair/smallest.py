@@ -28,7 +28,7 @@ from .fix import Attempt, GaveUp
 # The lowest of a few vectors says little of the lowest of all, so a file may take only part of what is allowed.
 MOST_TAKEN, ENOUGH_VECTORS = 0.5, 1000
 AS_SMALL = 1.15  # times a quantised model's own size
-NEARBY = 4  # plans below the best, which the flags that did worse on the whole model are tried on
+NEARBY = 6  # plans below the best so far, among which further flags are tried first
 HELD_BACK = 3  # every third sample
 MOST_SEARCHED, MOST_CHECKED = 64, 6  # samples in the search; files that get the whole check
 SINGLE = "It was not checked on other inputs than the search used, since only one sample was given."
@@ -130,7 +130,7 @@ class _Search:
         """Whole-model choices, and then a format for each layer."""
         packing, small = weights.packing, list[str]()
         recipes = [item for item in dict.fromkeys([packing.given, *packing.whole_model]) if item.flags]
-        for some in (recipes[:2], recipes[2:]):
+        for some in (recipes[:2], recipes[2:]) if small_enough else [recipes]:
             if any(self.has_margin(way) and way.size <= small_enough for way in self.tried(weights, some, ())):
                 return
         if changed := tables.with_small_tables(model.graph):
@@ -138,11 +138,11 @@ class _Search:
             if self.has_margin(self.tried(other := weights.of_file(path), [Recipe()], changed[1])[0]):
                 weights, small = other, changed[1]
         plans = formats.plans(weights, self.calls)
-        enough, noise = len(plans), {way.recipe.flags: way.noise for way in self.ways[::-1]}
-        for number, flags in enumerate(sorted(packing.for_layers, key=noise.__getitem__)):
-            failing = max(enough - NEARBY, -1) if number else -1
-            while (gap := enough - failing) > 1:
-                steps = sorted({failing + max(gap * third // 3, 1) for third in (1, 2)})
+        enough = len(plans)
+        for number, flags in enumerate(packing.for_layers):
+            failing, reach = -1, NEARBY if number else enough + 1
+            while (gap := min(enough - failing, reach)) > 1:
+                steps, reach = sorted({enough - max(gap * third // 3, 1) for third in (1, 2)}), 3 * reach
                 for step, way in zip(
                     steps, self.tried(weights, [Recipe(flags, plans[n]) for n in steps], small), strict=True
                 ):

@@ -19,7 +19,7 @@ from ..engines.protocol import Script, Trace
 from ..engines.spec import EngineSpec
 from ..engines.workers import resources
 from ..engines.workers.connection import EngineFailed
-from ..engines.workers.heap import ZEROS
+from ..engines.workers.heap import THREES, ZEROS
 from ..engines.workers.worker import Program, Variant, Worker
 from ..engines.workers.workspace import Workers
 from ..errors import CannotCheck
@@ -319,6 +319,11 @@ class Oracle:
             for early in self._shipped.pop(file).programs.values() if file in self._shipped else ():
                 early.exception()
             self.target = self.workspace.workers(spec, under_test=True)
+
+    def convert_for_second_fill(self, file: Path) -> None:
+        """On the other core, if that was put off in the hope that one conversion would do."""
+        if (source := self._shipped.get(file)) and THREES not in source.programs:
+            source.programs[THREES] = self.workspace.submit(source.convert, self.target.main, THREES)
 
     def start_afresh(self, file: Path) -> None:
         """From here on, new processes, and a new conversion where that is quick."""

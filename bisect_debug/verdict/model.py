@@ -165,6 +165,7 @@ class Model:
         oracle.progress(f"converting and running on {oracle.target.traits.description}")
         self._settle_tolerance(case)
         if self.random:  # the untouched model has to run, but only the frozen one has values that can be compared
+            oracle.convert_for_second_fill(self.path)
             oracle.read_ahead, first = False, replace(case, calls=case.calls[:1])
             if not oracle.observe(first, self._question(first)).failure:
                 case = self.frozen(samples)
